@@ -1,0 +1,116 @@
+"""The Bayesian Interchange Format, as bnlearn, JavaBayes, pgmpy and pyAgrum write it."""
+
+import itertools
+import re
+from typing import Any
+
+import numpy as np
+
+from ..variable import Variables
+from .draft import Draft, at_line, numbers
+from .grammar import STRING, Grammar, unquote
+
+_COMMENT = r"\/\/[^\n]*+|\/\*[\s\S]*?\*\/"
+_WORD = r'(?:[^\s,;|(){}"\/]++|\/(?![\/*]))++'
+_LABELS = rf'\(((?:[^();{{}}"\/]++|{STRING}|{_COMMENT}|\/(?![\/*]))*+)\)'
+_NUMBERS = rf"((?:[^;(){{}}\/]++|{_COMMENT}|\/(?![\/*]))*+);"
+
+# A whole row is one token: large files have too many numbers to pass each through the parser.
+_GRAMMAR = Grammar(
+    rf"""
+    start: (network | variable | probability)*
+    network: "network" NAME* "{{" _PROPERTY* "}}"
+    variable: "variable" NAME "{{" _PROPERTY* "type" "discrete" "[" COUNT "]" states _PROPERTY* "}}"
+    states: "{{" (NAME ","?)* "}}" ";"?
+    probability: "probability" "(" family ")" "{{" (ROW | TABLE | DEFAULT | _PROPERTY)* "}}"
+    family: NAME (("|" | ",")? NAME)* "|"?
+
+    NAME: /{STRING}|{_WORD}/
+    COUNT: /[0-9]{{1,18}}/
+    ROW: /{_LABELS}{_NUMBERS}/
+    TABLE: /table\b{_NUMBERS}/
+    DEFAULT: /default\b{_NUMBERS}/
+    _PROPERTY: /property\b(?:[^;"]++|{STRING})*+;/
+    %ignore /\s+/
+    %ignore /{_COMMENT}/
+    """,
+    {
+        "NAME": "a name",
+        "COUNT": "the number of states",
+        "ROW": "'(states) numbers;'",
+        "TABLE": "'table numbers;'",
+        "DEFAULT": "'default numbers;'",
+        "_PROPERTY": "'property text;'",
+    },
+)
+_ENTRY = re.compile(rf"(?:table|default|{_LABELS}){_NUMBERS}")
+_LABEL = re.compile(rf"{_COMMENT}|({STRING}|{_WORD})")
+_PLAIN_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
+
+
+def parse(text: str) -> Draft:
+    """Read BIF text."""
+    draft, blocks = Draft(), _GRAMMAR.parse(text)
+    for block in blocks:
+        if block.data == "variable":
+            name, count, listed = block.children
+            states = [unquote(state) for state in listed.children]
+            if len(states) != int(count):
+                cause = f"{unquote(name)!r} declares {count} states but lists {len(states)}"
+                raise at_line(count.line, f"{cause}; a name with spaces needs quotes")
+            draft.declare(name.line, unquote(name), states)
+    for block in blocks:
+        if block.data == "probability":
+            family, *entries = block.children
+            line, (name, *parents) = family.children[0].line, map(unquote, family.children)
+            draft.define(line, name, parents, _table(draft, line, name, entries))
+    return draft
+
+
+def _table(draft: Draft, line: int, name: str, entries: list[Any]) -> Any:
+    rows: dict[Any, list[float]] = {}
+    for entry in entries:
+        labels, listed = _ENTRY.findall(entry)[0]
+        if "/" in listed:
+            listed = re.sub(_COMMENT, lambda comment: " " + "\n" * comment[0].count("\n"), listed)
+        values = numbers(listed.replace(",", " "), entry.line)
+        if entry.type == "TABLE":
+            if len(entries) > 1:
+                raise at_line(entry.line, f"{name!r} has other rows beside its whole table")
+            states = len(draft.states_of(line, name))
+            # The variable's own state changes slowest. A wrong count is reported with the rest.
+            fits = states and len(values) % states == 0
+            return np.reshape(values, (states, -1)).T.ravel() if fits else values
+        row = tuple([unquote(label) for label in _LABEL.findall(labels) if label])
+        key = ... if entry.type == "DEFAULT" else row
+        if key in rows:
+            raise at_line(entry.line, f"this row of {name!r} is given twice")
+        rows[key], draft.row_lines[name, None if key is ... else row] = values, entry.line
+    return rows
+
+
+def render(variables: Variables) -> str:
+    """BIF text with labelled rows, which every dialect reads the same way."""
+    lines = ["network unknown {", "}"]
+    states = {name: [_quote(state) for state in v.states] for name, v in variables.items()}
+    for name, listed in states.items():
+        kind = f"  type discrete [ {len(listed)} ] {{ {', '.join(listed)} }};"
+        lines += [f"variable {_quote(name)} {{", kind, "}"]
+    for name, variable in variables.items():
+        given = " | " + ", ".join(map(_quote, variable.parents)) if variable.parents else ""
+        lines.append(f"probability ( {_quote(name)}{given} ) {{")
+        labels = itertools.product(*(states[parent] for parent in variable.parents))
+        rows = variable.table.reshape(-1, len(variable.states)).tolist()
+        for label, row in zip(labels, rows, strict=True):
+            start = f"({', '.join(label)})" if label else "table"
+            lines.append(f"  {start} {', '.join(map(repr, row))};")
+        lines.append("}")
+    return "\n".join(lines) + "\n"
+
+
+def _quote(name: str) -> str:
+    if "\r" in name:
+        raise ValueError(f"BIF cannot hold the carriage return in {name!r}")
+    if _PLAIN_NAME.fullmatch(name):
+        return name
+    return '"' + name.replace("\\", "\\\\").replace('"', '\\"') + '"'

@@ -1,0 +1,163 @@
+"""A variable as users declare it, and the checked table made from that declaration."""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from .names import distinct_names, unknown
+
+ROW_SUM_TOLERANCE = 2e-3  # admits rows rounded like 0.333 0.333 0.333
+
+Row = tuple[str, ...]
+
+
+class VariableError(ValueError):
+    """A fault in one variable. File readers find its line from `variable` and `row`."""
+
+    def __init__(self, message: str, variable: str = "", row: Row | None = None) -> None:
+        super().__init__(message)
+        self.variable, self.row = variable, row
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """A named variable with exclusive `states` and the `table` P(variable | parents).
+
+    `table` is one of:
+
+    - an array with one axis per parent and the variable's own states last, or the same numbers
+      as a list of rows or as one flat list, the last parent changing fastest;
+    - a dictionary from the parents' states to a row, where the key `...` stands for all others;
+    - for a deterministic variable, a list of the state that each row leads to.
+    """
+
+    name: str
+    states: Sequence[str]
+    table: Any = field(repr=False)
+    _: KW_ONLY
+    parents: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        distinct_names([self.name], "the names of variables")
+        if isinstance(self.states, str):
+            raise TypeError(f"the states of {self.name!r} must be a list, not one string")
+        for part in ("states", "parents"):
+            names, what = getattr(self, part), f"the {part} of {self.name!r}"
+            if isinstance(names, set | frozenset):
+                raise TypeError(f"{what} must be a list: a set has no order to match the table's")
+            object.__setattr__(self, part, distinct_names(names, what))
+        if not self.states:
+            raise ValueError(f"{self.name!r} has no states")
+
+    @cached_property
+    def family(self) -> tuple[str, ...]:
+        """The variables along the table's axes."""
+        return (*self.parents, self.name)
+
+    @cached_property
+    def _indices(self) -> dict[str, int]:
+        return {state: index for index, state in enumerate(self.states)}
+
+    def index(self, state: str) -> int:
+        """The position of `state` among the states."""
+        try:
+            return self._indices[state]
+        except (KeyError, TypeError):
+            raise ValueError(unknown(state, self.states, f"a state of {self.name!r}")) from None
+
+
+Variables = Mapping[str, Variable]
+
+
+def find(variables: Variables, name: str) -> Variable:
+    """The variable called `name`."""
+    try:
+        return variables[name]
+    except KeyError:
+        raise ValueError(unknown(name, variables, "a variable of the network")) from None
+
+
+def ancestral(variables: Variables, names: Set[str]) -> list[str]:
+    """`names` and their ancestors, in the network's order. The other variables are barren."""
+    found, waiting = set(names), list(names)
+    while waiting:
+        parents = [name for name in variables[waiting.pop()].parents if name not in found]
+        found.update(parents)
+        waiting += parents
+    return [name for name in variables if name in found]
+
+
+def checked_table(variable: Variable, parents: Sequence[Variable], normalise: bool) -> np.ndarray:
+    """The variable's table as a read-only float64 array whose rows sum to 1."""
+    shape = tuple(len(member.states) for member in (*parents, variable))
+    if isinstance(variable.table, Mapping):
+        table = _table_from_rows(variable, parents, shape)
+    else:
+        table = _table_from_array(variable, shape)
+
+    def refuse_rows(faulty: np.ndarray, cause: str) -> None:
+        if faulty.any():
+            index = tuple(np.argwhere(faulty)[0])
+            row = tuple(parent.states[i] for parent, i in zip(parents, index, strict=True))
+            raise _fault(variable, cause.format(total=table[index].sum()), row)
+
+    totals = table.sum(axis=-1)
+    refuse_rows(~(np.isfinite(totals) & (table >= 0).all(axis=-1)), "must be finite and at least 0")
+    refuse_rows(totals == 0, "all are 0, which is no distribution")
+    if not normalise:
+        cure = "pass normalise=True if they are weights"
+        refuse_rows(abs(totals - 1) > ROW_SUM_TOLERANCE, f"they sum to {{total:g}}, not 1; {cure}")
+    table = table / totals[..., None]
+    table.flags.writeable = False
+    return table
+
+
+def _fault(variable: Variable, cause: str, row: Row | None = None) -> VariableError:
+    given = f" given ({', '.join(map(str, row))})" if row else ""
+    message = f"probabilities of {variable.name!r}{given}: {cause}"
+    return VariableError(message, variable.name, row)
+
+
+def _table_from_array(variable: Variable, shape: tuple[int, ...]) -> np.ndarray:
+    rows, given = math.prod(shape[:-1]), variable.table
+    try:
+        if isinstance(given, list | tuple) and given and all(isinstance(x, str) for x in given):
+            outcomes = [variable.index(state) for state in given]
+            if len(outcomes) != rows:
+                raise ValueError(f"expected {rows} resulting states, found {len(outcomes)}")
+            given = np.equal.outer(outcomes, np.arange(shape[-1]))
+        table = np.asarray(given, dtype=float)
+    except (ValueError, TypeError) as error:
+        raise _fault(variable, str(error)) from None
+    if table.shape not in (shape, (rows, shape[-1]), (rows * shape[-1],)):
+        found = f"{table.size} numbers" if table.ndim == 1 else f"shape {table.shape}"
+        expected = f"shape {shape} for ({', '.join(variable.family)})"
+        raise _fault(variable, f"expected {rows * shape[-1]} numbers, in {expected}; found {found}")
+    return table.reshape(shape)
+
+
+def _table_from_rows(
+    variable: Variable, parents: Sequence[Variable], shape: tuple[int, ...]
+) -> np.ndarray:
+    table, given = np.zeros(shape), np.zeros(shape[:-1], dtype=bool)
+    # The default goes first, so that the other rows overwrite it.
+    for key in sorted(variable.table, key=lambda key: key is not ...):
+        row = None if key is ... else key if isinstance(key, tuple) else (key,)
+        try:
+            if row is not None and len(row) != len(parents):
+                raise ValueError(f"expected one state for each of ({', '.join(variable.parents)})")
+            index = ... if row is None else tuple(map(Variable.index, parents, row))
+            if len(numbers := variable.table[key]) != shape[-1]:
+                raise ValueError(f"expected {shape[-1]} numbers, found {len(numbers)}")
+            table[index], given[index] = numbers, True
+        except (ValueError, TypeError) as error:
+            raise _fault(variable, str(error), row) from None
+    if not given.all():
+        rows = itertools.product(*(parent.states for parent in parents))
+        raise _fault(variable, "the row is missing", next(itertools.compress(rows, ~given.ravel())))
+    return table

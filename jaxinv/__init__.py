@@ -1,1 +1,39 @@
-"""Bayesian inverse problems in JAX."""
+"""Bayesian inverse problems in JAX: exact, fast and untuned."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jaxinv import bayesnet, likelihoods, operators, potentials, priors
+    from jaxinv.energy import Term
+    from jaxinv.posterior import Posterior
+    from jaxinv.unknown import Unknown
+
+# Names load on first use, so that the command line's help needs no JAX.
+_HOMES = {
+    "Posterior": "posterior",
+    "Term": "energy",
+    "Unknown": "unknown",
+}
+__all__ = [
+    "Posterior",
+    "Term",
+    "Unknown",
+    "bayesnet",
+    "likelihoods",
+    "operators",
+    "potentials",
+    "priors",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"jaxinv.{_HOMES[name]}"), name)
+    if name in __all__:
+        return importlib.import_module(f"jaxinv.{name}")
+    raise AttributeError(f"module 'jaxinv' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

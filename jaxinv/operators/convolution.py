@@ -1,0 +1,122 @@
+"""Blur by a point-spread function, through the FFT."""
+
+import functools
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.fft
+from jax import Array
+
+from jaxinv.checks import Shape, ShapeLike, as_choice, as_real, as_shape, is_nonnegative
+from jaxinv.operators.base import Operator
+
+
+def fast_grid(shape: Shape) -> Shape:
+    """The smallest shape, at least `shape`, on which FFTs are fast."""
+    return tuple(scipy.fft.next_fast_len(n, real=True) for n in shape)
+
+
+def to_fourier(x: Array, grid: Shape) -> Array:
+    """The half spectrum of x, padded with zeros to `grid`."""
+    return jnp.fft.rfftn(x, grid, tuple(range(len(grid))))
+
+
+def from_fourier(spectrum: Array, grid: Shape, shape: Shape) -> Array:
+    """The inverse of `to_fourier`, cut to `shape`."""
+    return jnp.fft.irfftn(spectrum, grid, tuple(range(len(grid))))[tuple(map(slice, shape))]
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _transfer(psf: Array, grid: Shape, origin: Shape) -> Array:
+    """The spectrum of `psf` wrapped onto `grid`, with its entry `origin` at zero."""
+    places = [(np.arange(k) - o) % n for k, o, n in zip(psf.shape, origin, grid, strict=True)]
+    return to_fourier(jnp.zeros(grid, psf.dtype).at[np.ix_(*places)].add(psf), grid)
+
+
+class Convolution(Operator):
+    """Convolution of an unknown of the given shape with `psf`, which is not normalised.
+
+    `"periodic"`, `"reflect"` and `"zero"` equal `scipy.ndimage.convolve` with `wrap`, `reflect`
+    and `constant`. `"valid"` equals `scipy.signal.convolve(mode="valid")`: the unknown is larger
+    than the data, as the scene is larger than a photograph.
+    """
+
+    psf: Array
+    transfer: Array
+    boundary: str = eqx.field(static=True)
+    signed: bool = eqx.field(static=True)
+    grid: Shape = eqx.field(static=True)
+    input_shape: Shape = eqx.field(static=True)
+    output_shape: Shape = eqx.field(static=True)
+
+    def __init__(self, psf: Any, shape: ShapeLike, *, boundary: str) -> None:
+        self.psf = as_real(psf, "psf")
+        self.boundary = as_choice(boundary, ("periodic", "reflect", "zero", "valid"), "boundary")
+        self.signed = not is_nonnegative(self.psf)
+        self.input_shape = self.output_shape = shape = as_shape(shape)
+        if self.psf.ndim != len(shape) or not self.psf.size:
+            raise ValueError(
+                f"`psf` has shape {self.psf.shape}, but it needs one axis for each of {shape}."
+            )
+        lengths = list(zip(shape, self.psf.shape, strict=True))
+        origin = tuple(k // 2 for k in self.psf.shape)
+        if boundary == "periodic":
+            self.grid = shape
+        elif boundary == "zero":
+            self.grid = fast_grid(tuple(n + k // 2 for n, k in lengths))
+        else:
+            origin = tuple(k - 1 for k in self.psf.shape)
+            if boundary == "reflect":
+                self.grid = fast_grid(tuple(n + k - 1 for n, k in lengths))
+            else:
+                self.grid = fast_grid(shape)
+                self.output_shape = tuple(n - k + 1 for n, k in lengths)
+        if min(self.output_shape) < 1:
+            raise ValueError(
+                f"`psf` {self.psf.shape} is larger than `shape` {shape}. With boundary='valid', "
+                "`shape` is the data's shape plus the PSF's, less one."
+            )
+        self.transfer = _transfer(self.psf, self.grid, origin)
+
+    def _filter(self, x: Array, multiplier: Array, shape: Shape) -> Array:
+        return from_fourier(multiplier * to_fourier(x, self.grid), self.grid, shape)
+
+    def _mirrored(self, x: Array) -> Array:
+        return jnp.pad(x, [((k - 1) // 2, k // 2) for k in self.psf.shape], mode="symmetric")
+
+    def apply(self, x: Array) -> Array:
+        if self.boundary == "reflect":
+            x = self._mirrored(x)
+        return self._filter(x, self.transfer, self.output_shape)
+
+    def apply_adjoint(self, y: Array) -> Array:
+        if self.boundary != "reflect":
+            return self._filter(y, self.transfer.conj(), self.input_shape)
+        mirrored, fold = jax.vjp(self._mirrored, y)
+        return fold(self._filter(y, self.transfer.conj(), mirrored.shape))[0]
+
+    def apply_gram(self, x: Array) -> Array:
+        if self.circulant and not jnp.iscomplexobj(x):
+            return self._filter(x, self.gram_spectrum(self.grid), self.input_shape)
+        return super().apply_gram(x)
+
+    @property
+    def nonnegative(self) -> bool:
+        return not self.signed
+
+    @property
+    def circulant(self) -> bool:
+        return self.boundary == "periodic"
+
+    @property
+    def under_spectrum(self) -> bool:
+        return self.boundary in ("periodic", "valid")
+
+    def gram_spectrum(self, grid: Shape) -> Array:
+        transfer = self.transfer
+        if grid != self.grid:
+            transfer = _transfer(self.psf, grid, (0,) * len(grid))
+        return transfer.real**2 + transfer.imag**2

@@ -1,0 +1,197 @@
+"""Finite differences on a grid."""
+
+import functools
+import math
+from collections.abc import Sequence
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxinv.checks import Shape, ShapeLike, as_choice, as_positive, as_shape
+from jaxinv.operators.base import Link, Operator
+
+BOUNDARIES = ("free", "zero", "start", "periodic")
+
+
+def _pad(x: Array, axis: int, before: int, after: int) -> Array:
+    """Add zeros along one axis, or cut entries off where a width is negative."""
+    x = jax.lax.slice_in_dim(x, max(-before, 0), x.shape[axis] - max(-after, 0), axis=axis)
+    widths = [(max(before, 0), max(after, 0)) if a == axis else (0, 0) for a in range(x.ndim)]
+    return jnp.pad(x, widths)
+
+
+def _diff(x: Array, axis: int) -> Array:
+    return _pad(x, axis, -1, 0) - _pad(x, axis, 0, -1)
+
+
+class Differences(Operator):
+    """The differences that smoothness, total-variation and Cauchy priors penalise.
+
+    Order 1 gives one array of forward differences per axis, stacked first, with 0 where a pair
+    does not exist; `weights` multiplies each axis's. Order 2 gives an array shaped like x:
+    second differences in 1-D, and otherwise Σ (xⱼ − xᵢ) over the neighbours i of each j.
+
+    `"free"` has only differences inside the grid, `"zero"` sets x to 0 all round it (order 1
+    then has one more entry along each axis), `"start"` (1-D) sets it to 0 before the first
+    sample only, and `"periodic"` wraps.
+    """
+
+    order: int = eqx.field(static=True)
+    boundary: str = eqx.field(static=True)
+    weights: tuple[float, ...] = eqx.field(static=True)
+    input_shape: Shape = eqx.field(static=True)
+    output_shape: Shape = eqx.field(static=True)
+
+    def __init__(
+        self,
+        shape: ShapeLike,
+        *,
+        order: int = 1,
+        boundary: str = "free",
+        weights: Sequence[float] | None = None,
+    ) -> None:
+        self.input_shape = self.output_shape = shape = as_shape(shape)
+        self.order = as_choice(order, (1, 2), "order")
+        self.boundary = as_choice(boundary, BOUNDARIES, "boundary")
+        self.weights = (1.0,) * len(shape) if weights is None else tuple(map(float, weights))
+        if weights is not None:
+            with jax.ensure_compile_time_eval():
+                as_positive(weights, "weights")
+            if order != 1 or len(weights) != len(shape):
+                raise ValueError("`weights` needs order 1, and one number for each axis.")
+        if boundary == "start" and len(shape) > 1:
+            raise ValueError(f"boundary='start' is for 1-D signals, not shape {shape}.")
+        if order == 1:
+            self.output_shape = (len(shape), *(n + (boundary == "zero") for n in shape))
+
+    def _forward(self, x: Array, axis: int) -> Array:
+        if self.boundary == "periodic":
+            return jnp.roll(x, -1, axis) - x
+        if self.boundary == "free":
+            return _pad(_diff(x, axis), axis, 0, 1)
+        if self.boundary == "start":
+            return _diff(_pad(x, axis, 1, 0), axis)
+        return _diff(jnp.pad(x, [(1, int(a == axis)) for a in range(x.ndim)]), axis)
+
+    def _backward(self, y: Array, axis: int) -> Array:
+        """The transpose of `_forward`."""
+        if self.boundary == "periodic":
+            return jnp.roll(y, 1, axis) - y
+        if self.boundary == "free":
+            return -_diff(_pad(_pad(y, axis, 0, -1), axis, 1, 1), axis)
+        if self.boundary == "start":
+            return -_diff(_pad(y, axis, 0, 1), axis)
+        return -_diff(y, axis)[tuple(slice(int(a != axis), None) for a in range(y.ndim))]
+
+    def _laplacian(self, x: Array) -> Array:
+        parts = (self._backward(self._forward(x, axis), axis) for axis in range(x.ndim))
+        return functools.reduce(jnp.add, parts)
+
+    def _interior(self, x: Array) -> Array:
+        """Zero the two ends of a 1-D signal where a free boundary has no second difference."""
+        index = jnp.arange(x.size)
+        return jnp.where((index > 0) & (index < x.size - 1), x, 0) if self.boundary == "free" else x
+
+    def apply(self, x: Array) -> Array:
+        if self.order == 1:
+            return jnp.stack([w * self._forward(x, axis) for axis, w in enumerate(self.weights)])
+        if self.boundary == "start":
+            return self._forward(self._forward(x, 0), 0)
+        return self._laplacian(x) if x.ndim > 1 else -self._interior(self._laplacian(x))
+
+    def apply_adjoint(self, y: Array) -> Array:
+        if self.order == 1:
+            parts = (w * self._backward(y[axis], axis) for axis, w in enumerate(self.weights))
+            return functools.reduce(jnp.add, parts)
+        if self.boundary == "start":
+            return self._backward(self._backward(y, 0), 0)
+        return self._laplacian(y) if y.ndim > 1 else -self._laplacian(self._interior(y))
+
+    @property
+    def circulant(self) -> bool:
+        return self.boundary == "periodic"
+
+    @property
+    def under_spectrum(self) -> bool:
+        inside_only = self.order == 1 or len(self.input_shape) == 1
+        return self.circulant or (self.boundary == "free" and inside_only)
+
+    @property
+    def rank(self) -> int:
+        size = math.prod(self.input_shape)
+        if self.boundary in ("zero", "start"):
+            return size
+        lines_are_free = self.boundary == "free" and self.order == 2 and len(self.input_shape) == 1
+        return max(size - 1 - lines_are_free, 0)
+
+    def gram_spectrum(self, grid: Shape) -> Array:
+        cycles = [*map(np.fft.fftfreq, grid[:-1]), np.fft.rfftfreq(grid[-1])]
+        waves = np.meshgrid(*cycles, indexing="ij", sparse=True)
+        parts = [(2 * w * np.sin(np.pi * f)) ** 2 for w, f in zip(self.weights, waves, strict=True)]
+        laplacian = functools.reduce(jnp.add, map(jnp.asarray, parts))
+        if self.boundary in ("zero", "start"):  # the edges hold the slowest waves too
+            laplacian += sum(w**2 / n for w, n in zip(self.weights, grid, strict=True))
+        return laplacian**self.order
+
+    def links(self, x: Array, grouped: bool) -> list[Link] | None:
+        if self.order != 1:
+            return None
+        steps = np.eye(x.ndim, dtype=int)
+        here = np.zeros(x.ndim, int)
+
+        def link(site: np.ndarray, axes: Sequence[int]) -> Link:
+            """The forward differences along `axes` at the pixel `site` away from each unknown."""
+            values, slopes = [], []
+            for axis in axes:
+                ahead = site + steps[axis]
+                weight = self.weights[axis] * self._pair_exists(site, axis)
+                values.append(weight * (self._shifted(x, ahead) - self._shifted(x, site)))
+                slopes.append(weight * (float(not ahead.any()) - float(not site.any())))
+            return Link(tuple(values), tuple(slopes))
+
+        axes = range(x.ndim)
+        if grouped:
+            return [link(site, axes) for site in (here, *-steps)]
+        return [link(site, [axis]) for axis in axes for site in (here, -steps[axis])]
+
+    def _inside(self, offset: np.ndarray) -> Array | bool:
+        """Where the pixel `offset` away is in the grid."""
+        inside: Array | bool = True
+        for axis in np.flatnonzero(offset):
+            index = jax.lax.broadcasted_iota(jnp.int32, self.input_shape, int(axis))
+            inside &= index > 0 if offset[axis] < 0 else index < self.input_shape[axis] - 1
+        return inside
+
+    def _pair_exists(self, site: np.ndarray, axis: int) -> Array | bool:
+        ahead = site + (np.arange(len(site)) == axis)
+        if self.boundary == "free":
+            return self._inside(site) & self._inside(ahead)
+        if self.boundary == "start":
+            return self._inside(ahead)
+        return self.boundary == "zero" or self.input_shape[axis] > 1
+
+    def _shifted(self, x: Array, offset: np.ndarray) -> Array:
+        """x[i + offset]; past a free boundary, any finite number."""
+        if not offset.any():
+            return x
+        if self.boundary == "periodic":
+            return jnp.roll(x, tuple(-offset), tuple(range(x.ndim)))
+        # One flat slice vectorises twice as well on a CPU as slices of a padded image.
+        strides = [math.prod(x.shape[axis + 1 :]) for axis in range(x.ndim)]
+        start = strides[0] + int(offset @ strides)
+        shifted = jnp.pad(x.ravel(), strides[0])[start : start + x.size].reshape(x.shape)
+        return shifted if self.boundary == "free" else jnp.where(self._inside(offset), shifted, 0)
+
+    def colours(self, grouped: bool) -> np.ndarray:
+        indices = np.indices(self.input_shape, np.int32, sparse=True)
+        strides = range(1, len(indices) + 1) if grouped else [1] * len(indices)
+        count = len(indices) + 1 if grouped else 2
+        if self.boundary == "periodic" and any(n % count for n in self.input_shape):
+            # A ring of odd length needs a third colour for its last site.
+            indices = tuple(np.where((i == i.size - 1) & (i.size % 2), 2, i % 2) for i in indices)
+            strides = [3**axis if grouped else 1 for axis in range(len(indices))]
+            count = 3 ** len(indices) if grouped else 3
+        return np.asarray(sum(s * i for s, i in zip(strides, indices, strict=True)) % count)

@@ -1,0 +1,70 @@
+"""Lets solvers, which work on real arrays, treat a complex unknown."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxinv.checks import Shape
+from jaxinv.operators.base import Link, Operator
+
+
+def to_parts(x: Array) -> Array:
+    """The real and imaginary parts, stacked first."""
+    return jnp.stack([x.real, x.imag])
+
+
+def from_parts(parts: Array) -> Array:
+    return jax.lax.complex(parts[0], parts[1])
+
+
+class OnParts(Operator):
+    """`operator`, taking its complex input as `to_parts` lays it out."""
+
+    operator: Operator
+
+    @property
+    def input_shape(self) -> Shape:
+        return (2, *self.operator.input_shape)
+
+    @property
+    def output_shape(self) -> Shape:
+        return self.operator.output_shape
+
+    def apply(self, x: Array) -> Array:
+        return self.operator(from_parts(x))
+
+    def apply_adjoint(self, y: Array) -> Array:
+        return to_parts(self.operator.adjoint(y))
+
+    @property
+    def linear(self) -> bool:
+        return self.operator.linear
+
+    @property
+    def complex_output(self) -> bool:
+        return self.operator.complex_output or self.operator.linear
+
+    @property
+    def circulant(self) -> bool:
+        return self.operator.circulant and not self.operator.complex_output
+
+    @property
+    def under_spectrum(self) -> bool:
+        return self.operator.under_spectrum
+
+    def gram_spectrum(self, grid: Shape) -> Array:
+        if self.operator.complex_output and not self.under_spectrum:
+            return super().gram_spectrum(grid)
+        return self.operator.gram_spectrum(grid[1:])
+
+    def links(self, x: Array, grouped: bool) -> list[Link] | None:
+        links = self.operator.links(from_parts(x), grouped)
+        if links is None:
+            return None
+        direction = jnp.array([1, 1j]).reshape(2, *[1] * (x.ndim - 1))
+        return [link._replace(slopes=tuple(s * direction for s in link.slopes)) for link in links]
+
+    def colours(self, grouped: bool) -> np.ndarray:
+        colours = self.operator.colours(grouped)
+        return np.stack([2 * colours, 2 * colours + 1])

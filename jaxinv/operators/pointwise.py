@@ -1,0 +1,123 @@
+"""Operators that scale or select single unknowns."""
+
+import math
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxinv.checks import Shape, ShapeLike, as_real, as_shape, is_nonnegative
+from jaxinv.operators.base import Link, Operator
+
+
+class _Pointwise(Operator):
+    @property
+    def pointwise(self) -> bool:
+        return True
+
+    @property
+    def under_spectrum(self) -> bool:
+        return True
+
+    @property
+    def nonnegative(self) -> bool:
+        return True
+
+    def gram_spectrum(self, grid: Shape) -> Array:
+        return jnp.ones(())
+
+
+class Identity(_Pointwise):
+    """x itself, for denoising and for priors on the pixels."""
+
+    input_shape: Shape = eqx.field(static=True)
+    output_shape: Shape = eqx.field(static=True)
+
+    def __init__(self, shape: ShapeLike) -> None:
+        self.input_shape = self.output_shape = as_shape(shape)
+
+    def apply(self, x: Array) -> Array:
+        return x
+
+    def apply_adjoint(self, y: Array) -> Array:
+        return y
+
+    @property
+    def circulant(self) -> bool:
+        return True
+
+    @property
+    def rank(self) -> int:
+        return math.prod(self.input_shape)
+
+    def links(self, x: Array, grouped: bool) -> list[Link] | None:
+        return None if grouped else [Link((x,), (1.0,))]
+
+
+class Diagonal(_Pointwise):
+    """`weights * x`, such as a flat field or an exposure map."""
+
+    weights: Array
+    signed: bool = eqx.field(static=True)
+    input_shape: Shape = eqx.field(static=True)
+    output_shape: Shape = eqx.field(static=True)
+
+    def __init__(self, weights: Any) -> None:
+        self.weights = as_real(weights, "weights")
+        self.signed = not is_nonnegative(self.weights)
+        self.input_shape = self.output_shape = as_shape(self.weights.shape, "weights.shape")
+
+    def apply(self, x: Array) -> Array:
+        return self.weights * x
+
+    def apply_adjoint(self, y: Array) -> Array:
+        return self.weights * y
+
+    @property
+    def nonnegative(self) -> bool:
+        return not self.signed
+
+    def gram_spectrum(self, grid: Shape) -> Array:
+        return jnp.max(self.weights**2)
+
+    def links(self, x: Array, grouped: bool) -> list[Link] | None:
+        return None if grouped else [Link((self.weights * x,), (self.weights,))]
+
+
+class Mask(_Pointwise):
+    """`x[mask]`: the entries where `mask` is true, in C order."""
+
+    mask: Array
+    kept: Array
+    position: Array
+    input_shape: Shape = eqx.field(static=True)
+    output_shape: Shape = eqx.field(static=True)
+
+    def __init__(self, mask: Any) -> None:
+        mask = np.asarray(mask)
+        if not np.isin(mask, (0, 1)).all():
+            raise ValueError("`mask` must hold only True and False (or 1 and 0).")
+        if not mask.any():
+            raise ValueError("`mask` keeps nothing: at least one entry must be True.")
+        self.input_shape = as_shape(mask.shape, "mask.shape")
+        self.mask = jnp.asarray(mask.astype(bool))
+        self.kept = jnp.asarray(np.flatnonzero(mask).astype(np.int32))
+        position = np.maximum(np.cumsum(mask, dtype=np.int32) - 1, 0)
+        self.position = jnp.asarray(position.reshape(mask.shape))
+        self.output_shape = self.kept.shape
+
+    def apply(self, x: Array) -> Array:
+        return x.ravel().at[self.kept].get(mode="promise_in_bounds")
+
+    def apply_adjoint(self, y: Array) -> Array:
+        # A gather is several times faster than the scatter that autodiff would write.
+        return jnp.where(self.mask, y.at[self.position].get(mode="promise_in_bounds"), 0)
+
+    def apply_gram(self, x: Array) -> Array:
+        return jnp.where(self.mask, x, 0)
+
+    @property
+    def rank(self) -> int:
+        return self.output_shape[0]

@@ -1,0 +1,300 @@
+"""Potentials: the scalar functions whose sums are energies. Each is about 1 wide."""
+
+import abc
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+
+def squared_modulus(z: Array) -> Array:
+    return z.real**2 + z.imag**2 if jnp.iscomplexobj(z) else z**2
+
+
+def _safe_root(square: Array) -> Array:
+    """A square root whose gradient at 0 is 0."""
+    return jnp.where(square > 0, jnp.sqrt(jnp.where(square > 0, square, 1)), 0)
+
+
+class Potential(eqx.Module):
+    """A function φ, applied to each element. A subclass needs only `value`.
+
+    One with a kink sets `smooth = False` and adds `prox`, for MAP estimates, and a rounded
+    `force`, for samplers. One that sets `convex = True` and adds `prox` gets the fastest MAP
+    solver, and with `conjugate` a proven gap.
+    """
+
+    convex: ClassVar[bool] = False
+    smooth: ClassVar[bool] = True
+    quadratic: ClassVar[bool] = False
+    """Whether φ(z) = ½ |z|²."""
+    grouped: ClassVar[bool] = False
+    """Whether φ takes the elements along the first axis together."""
+
+    @abc.abstractmethod
+    def value(self, z: Array) -> Array:
+        """φ(z), element by element."""
+
+    def force(self, z: Array, width: Array | float = 0.0) -> Array:
+        """φ′(z), with any kink rounded over about `width`."""
+        return jax.grad(lambda z: self.value(z).sum())(z).conj()
+
+    def change(self, z: Array, step: Array) -> Array:
+        """φ(z + step) − φ(z). Override it where the two are large and would cancel."""
+        return self.value(z + step) - self.value(z)
+
+    def prox(self, z: Array, step: Array) -> Array:
+        """The v that minimises φ(v) + |v − z|² / (2 step)."""
+        raise NotImplementedError
+
+    def conjugate(self, p: Array) -> Array:
+        """The largest value of p z − φ(z), which may be infinite."""
+        raise NotImplementedError
+
+    def provides(self, method: str) -> bool:
+        return getattr(type(self), method) is not getattr(Potential, method)
+
+    @property
+    def curvature(self) -> Array | float:
+        """The precision of the Gaussian that best stands in for exp(−φ) inside a posterior."""
+        return 1.0
+
+    @property
+    def tail(self) -> Array | float:
+        """The power at which exp(−φ) decays, or infinity if it is faster than any."""
+        return math.inf
+
+    @property
+    def support(self) -> tuple[Array, Array] | None:
+        """(lower, upper), if φ does nothing but confine z to them."""
+        return None
+
+
+class Square(Potential):
+    """½ |z|²."""
+
+    convex = True
+    quadratic = True
+
+    def value(self, z: Array) -> Array:
+        return squared_modulus(z) / 2
+
+    def force(self, z: Array, width: Array | float = 0.0) -> Array:
+        return z
+
+    def change(self, z: Array, step: Array) -> Array:
+        return ((z + step / 2).conj() * step).real
+
+    def prox(self, z: Array, step: Array) -> Array:
+        return z / (1 + step)
+
+    def conjugate(self, p: Array) -> Array:
+        return self.value(p)
+
+
+class Absolute(Potential):
+    """|z|."""
+
+    convex = True
+    smooth = False
+
+    def value(self, z: Array) -> Array:
+        return _safe_root(squared_modulus(z)) if jnp.iscomplexobj(z) else jnp.abs(z)
+
+    def force(self, z: Array, width: Array | float = 0.0) -> Array:
+        width = jnp.maximum(width, 1e-12)
+        if jnp.iscomplexobj(z):
+            return z * jax.lax.rsqrt(jnp.maximum(squared_modulus(z), width**2))
+        return jnp.clip(z * (1 / width), -1, 1)
+
+    def prox(self, z: Array, step: Array) -> Array:
+        if jnp.iscomplexobj(z):
+            return z - step * self.force(z, step)
+        return z - jnp.clip(z, -step, step)
+
+    def conjugate(self, p: Array) -> Array:
+        return jnp.where(jnp.abs(p) <= 1, 0.0, jnp.inf)
+
+    @property
+    def curvature(self) -> float:
+        return 0.7
+
+
+class Norm(Potential):
+    """The Euclidean length along the first axis, which may be given as a tuple of arrays."""
+
+    convex = True
+    smooth = False
+    grouped = True
+
+    @staticmethod
+    def _square(z: Any) -> Array:
+        return functools.reduce(jnp.add, map(squared_modulus, z))
+
+    def value(self, z: Any) -> Array:
+        return _safe_root(self._square(z))
+
+    def force(self, z: Any, width: Array | float = 0.0) -> Any:
+        factor = jax.lax.rsqrt(jnp.maximum(self._square(z), jnp.maximum(width, 1e-12) ** 2))
+        return jax.tree.map(lambda part: part * jnp.broadcast_to(factor, part.shape), z)
+
+    def prox(self, z: Array, step: Array) -> Array:
+        return z - step * self.force(z, step)
+
+    def conjugate(self, p: Array) -> Array:
+        return jnp.where(self._square(p) <= 1, 0.0, jnp.inf)
+
+    @property
+    def curvature(self) -> float:
+        return 0.5
+
+
+class Student(Potential):
+    """(df + 1)/2 · log(1 + |z|²/df). With df = 1 it is Cauchy's log(1 + |z|²)."""
+
+    df: Array | float = 1.0
+
+    def value(self, z: Array) -> Array:
+        return (self.df + 1) / 2 * jnp.log1p(squared_modulus(z) / self.df)
+
+    def force(self, z: Array, width: Array | float = 0.0) -> Array:
+        return (self.df + 1) * z / (self.df + squared_modulus(z))
+
+    @property
+    def tail(self) -> Array | float:
+        return self.df + 1
+
+
+class Indicator(Potential):
+    """0 between `lower` and `upper`, and infinite outside."""
+
+    lower: Array
+    upper: Array
+
+    convex = True
+    smooth = False
+
+    def value(self, z: Array) -> Array:
+        return jnp.where((z >= self.lower) & (z <= self.upper), 0.0, jnp.inf)
+
+    def force(self, z: Array, width: Array | float = 0.0) -> Array:
+        return jnp.zeros_like(z)
+
+    def prox(self, z: Array, step: Array) -> Array:
+        return jnp.clip(z, self.lower, self.upper)
+
+    def conjugate(self, p: Array) -> Array:
+        return jnp.where(p == 0, 0, p * jnp.where(p > 0, self.upper, self.lower))
+
+    @property
+    def curvature(self) -> Array:
+        return 12 / (self.upper - self.lower) ** 2
+
+    @property
+    def support(self) -> tuple[Array, Array]:
+        return self.lower, self.upper
+
+
+class Counts(Potential):
+    """λ − y log λ, for y counts at the rate λ."""
+
+    counts: Array
+
+    convex = True
+    smooth = False  # where nothing is counted, the minimum may lie on the wall at λ = 0
+
+    def _allowed(self, rate: Array) -> Array:
+        # An FFT turns a rate of exactly 0 into rounding noise of either sign.
+        rounding = 8 * jnp.finfo(rate.dtype).eps * jnp.max(jax.lax.stop_gradient(rate))
+        return jnp.where(self.counts > 0, rate > 0, rate >= -jnp.maximum(rounding, 0))
+
+    def _divisor(self, rate: Array) -> Array:
+        return jnp.where((self.counts > 0) & (rate > 0), rate, 1)
+
+    def value(self, z: Array) -> Array:
+        return jnp.where(self._allowed(z), z - self.counts * jnp.log(self._divisor(z)), jnp.inf)
+
+    def force(self, z: Array, width: Array | float = 0.0) -> Array:
+        return 1 - self.counts / self._divisor(z)
+
+    def change(self, z: Array, step: Array) -> Array:
+        growth = jnp.log1p(jnp.where(self.counts > 0, step / self._divisor(z), 0))
+        return jnp.where(self._allowed(z + step), step - self.counts * growth, jnp.inf)
+
+    def prox(self, z: Array, step: Array) -> Array:
+        half = (z - step) / 2
+        root = jnp.sqrt(half**2 + step * self.counts)
+        return jnp.where(half >= 0, half + root, step * self.counts / (root - half))
+
+    def conjugate(self, p: Array) -> Array:
+        rate = self.counts / jnp.where(p < 1, 1 - p, 1)
+        allowed = jnp.where(self.counts > 0, p < 1, p <= 1)
+        return jnp.where(allowed, self.counts * (jnp.log(self._divisor(rate)) - 1), jnp.inf)
+
+    @property
+    def curvature(self) -> Array:
+        return 1 / (self.counts + 1)
+
+
+class AttenuatedCounts(Potential):
+    """λ − y log λ, for y counts at the rate λ = blank · exp(−z)."""
+
+    counts: Array
+    blank: Array
+
+    convex = True
+
+    def value(self, z: Array) -> Array:
+        return self.blank * jnp.exp(-z) + self.counts * (z - jnp.log(self.blank))
+
+    def force(self, z: Array, width: Array | float = 0.0) -> Array:
+        return self.counts - self.blank * jnp.exp(-z)
+
+    def change(self, z: Array, step: Array) -> Array:
+        return self.blank * jnp.exp(-z) * jnp.expm1(-step) + self.counts * step
+
+    def prox(self, z: Array, step: Array) -> Array:
+        # Newton's method on eᵘ + u = target, where u = log(step · λ), converges from this start.
+        shift = jnp.log(step * self.blank)
+        target = shift - z + step * self.counts
+        u = jnp.where(target > 1, jnp.log(jnp.maximum(target, 1)), target)
+        for _ in range(5):
+            u -= (jnp.exp(u) + u - target) / (jnp.exp(u) + 1)
+        return shift - u
+
+    def conjugate(self, p: Array) -> Array:
+        rate = jnp.maximum(self.counts - p, 0)
+        value = jax.scipy.special.xlogy(rate, rate) - rate + p * jnp.log(self.blank)
+        return jnp.where(p <= self.counts, value, jnp.inf)
+
+    @property
+    def curvature(self) -> Array:
+        return self.counts + 1
+
+
+class Elementwise(Potential):
+    """Any differentiable JAX function, applied to each element."""
+
+    function: Callable[[Array], Array]
+
+    def value(self, z: Array) -> Array:
+        return self.function(z)
+
+
+class Negative(Potential):
+    """−z: the energy of a log-density that an operator has already computed."""
+
+    def value(self, z: Array) -> Array:
+        return -z
+
+    def change(self, z: Array, step: Array) -> Array:
+        return -step
+
+    @property
+    def curvature(self) -> float:
+        return 0.0

@@ -1,0 +1,18 @@
+"""What is believed of the unknown before the data. Priors in one posterior multiply."""
+
+from jaxinv.priors.base import Custom, Prior
+from jaxinv.priors.bounds import Box, Positive
+from jaxinv.priors.gaussian import Gaussian
+from jaxinv.priors.penalties import L1, Cauchy, Smoothness, TotalVariation
+
+__all__ = [
+    "L1",
+    "Box",
+    "Cauchy",
+    "Custom",
+    "Gaussian",
+    "Positive",
+    "Prior",
+    "Smoothness",
+    "TotalVariation",
+]

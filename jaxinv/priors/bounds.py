@@ -1,0 +1,40 @@
+"""Priors that confine the unknown."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxinv import potentials
+from jaxinv.checks import Shape, as_inexact, fitted, is_traced
+from jaxinv.energy import Term
+from jaxinv.operators import Identity
+from jaxinv.priors.base import Prior
+
+
+class Box(Prior):
+    """Uniform on lower ≤ x ≤ upper. Each bound is one number or one per pixel, maybe infinite."""
+
+    lower: Array
+    upper: Array
+
+    def __init__(self, lower: Any, upper: Any) -> None:
+        self.lower, self.upper = as_inexact(lower, "lower"), as_inexact(upper, "upper")
+        if jnp.iscomplexobj(self.lower) or jnp.iscomplexobj(self.upper):
+            raise TypeError("`lower` and `upper` must be real.")
+        if not (is_traced(self.lower) or is_traced(self.upper)):
+            least, most = np.asarray(self.lower), np.asarray(self.upper)
+            if not np.all((least <= most) & (least < np.inf) & (most > -np.inf)):
+                raise ValueError("`lower` must not exceed `upper`, and neither may be NaN.")
+
+    def terms(self, shape: Shape) -> tuple[Term, ...]:
+        bounds = fitted(self.lower, shape, "lower"), fitted(self.upper, shape, "upper")
+        return (Term(potentials.Indicator(*bounds), Identity(shape)),)
+
+
+class Positive(Box):
+    """x ≥ 0."""
+
+    def __init__(self) -> None:
+        super().__init__(0, np.inf)

@@ -1,0 +1,150 @@
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.ndimage
+import scipy.signal
+import scipy.sparse
+
+from jaxinv import operators as op
+from jaxinv.operators.graph import EdgeDifferences
+from jaxinv.operators.parts import OnParts
+from tests.operators.contract import check_contract, dense
+
+rng = np.random.default_rng(0)
+SCIPY_MODES = {"periodic": "wrap", "reflect": "reflect", "zero": "constant"}
+BLURS = [*SCIPY_MODES, "valid"]
+GRIDS = [
+    (shape, boundary)
+    for shape in [(7,), (6,), (5, 4), (1, 3), (2, 3, 3)]
+    for boundary in ["free", "zero", "start", "periodic"]
+    if boundary != "start" or len(shape) == 1
+]
+
+
+def scipy_blur(x, psf, boundary):
+    if boundary == "valid":
+        return scipy.signal.convolve(x, psf, mode="valid")
+    return scipy.ndimage.convolve(x, psf, mode=SCIPY_MODES[boundary])
+
+
+@pytest.mark.parametrize("boundary", BLURS)
+@pytest.mark.parametrize(
+    ("shape", "psf_shape"),
+    [((17, 19), (4, 4)), ((17, 19), (3, 6)), ((23,), (5,)), ((6, 7, 5), (2, 3, 4))],
+)
+def test_convolution_equals_scipy(shape, psf_shape, boundary):
+    psf, x = rng.random(psf_shape), rng.standard_normal(shape)
+    blur = op.Convolution(psf, shape, boundary=boundary)
+    np.testing.assert_allclose(blur(x), scipy_blur(x, psf, boundary), atol=1e-5)
+    check_contract(blur)
+    transposed = op.Convolution(psf.T, shape[::-1], boundary=boundary)
+    np.testing.assert_allclose(transposed(x.T), blur(x).T, atol=1e-5)
+
+
+@pytest.mark.parametrize("boundary", SCIPY_MODES)
+def test_psf_longer_than_the_image(boundary):
+    psf, x = rng.random((13, 2)), rng.standard_normal((5, 8))
+    blur = op.Convolution(psf, x.shape, boundary=boundary)
+    np.testing.assert_allclose(blur(x), scipy_blur(x, psf, boundary), atol=1e-5)
+    check_contract(blur)
+
+
+def test_gradient_in_the_psf():
+    x, y = rng.standard_normal((2, 9))
+    gradient = jax.grad(lambda psf: op.Convolution(psf, 9, boundary="zero")(x) @ y)(jnp.ones(3))
+    expected = [scipy_blur(x, tap, "zero") @ y for tap in np.eye(3)]
+    np.testing.assert_allclose(gradient, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("order", [1, 2])
+@pytest.mark.parametrize(("shape", "boundary"), GRIDS)
+def test_differences_keep_the_contract(shape, boundary, order):
+    check_contract(op.Differences(shape, order=order, boundary=boundary))
+
+
+def test_first_differences_are_stacked_with_zero_where_no_pair_exists():
+    x = np.array([[1, 4, 9], [2, 2, 3]], np.uint8)
+    expected = [[[1, -2, -6], [0, 0, 0]], [[3, 5, 0], [0, 1, 0]]]
+    np.testing.assert_array_equal(op.Differences(x.shape)(x), expected)
+
+
+def local_operators():
+    for (shape, boundary), grouped in itertools.product(GRIDS, [False, True]):
+        weights = np.linspace(1, 2, len(shape))
+        yield op.Differences(shape, boundary=boundary, weights=weights), grouped
+    yield op.Differences((6, 3), boundary="periodic"), True
+    yield EdgeDifferences(np.array([[0, 1], [1, 2], [0, 2], [4, 2]]), (6,)), False
+    yield OnParts(op.Differences((3, 4))), True
+    yield op.Diagonal(rng.standard_normal(5)), False
+
+
+@pytest.mark.parametrize(("A", "grouped"), list(local_operators()))
+def test_links_and_colours_describe_the_matrix(A, grouped):
+    def energies(values):
+        return (sum(np.abs(v) ** 2 for v in values) if grouped else np.abs(values) ** 2) ** 0.75
+
+    x = rng.standard_normal(A.input_shape).astype(np.float32)
+    matrix = dense(A, A.input_shape)
+    before = (matrix @ x.ravel()).reshape(A.output_shape)
+    expected = [
+        (energies(before + column.reshape(A.output_shape)) - energies(before)).sum()
+        for column in matrix.T
+    ]
+    change = 0
+    for values, slopes in jax.jit(lambda x: [link[:2] for link in A.links(x, grouped)])(x):
+        moved = [v + s for v, s in zip(values, slopes, strict=True)]
+        change += energies(moved if grouped else moved[0])
+        change -= energies(values if grouped else values[0])
+    np.testing.assert_allclose(np.ravel(change), expected, atol=1e-4)
+
+    touched = np.abs(matrix).reshape(A.output_shape[0] if grouped else 1, -1, x.size).sum(0) > 0
+    for row in touched:
+        assert len(set(A.colours(grouped).ravel()[row])) == row.sum()
+
+
+def test_matrices_masks_functions_and_compositions():
+    m = rng.standard_normal((5, 12)) * (rng.random((5, 12)) < 0.5)
+    x, keep = rng.standard_normal((3, 4)), rng.random((3, 4)) < 0.6
+    psf = rng.random((2, 3))
+    blur = op.Convolution(psf, x.shape, boundary="periodic")
+    blurred = scipy_blur(x, psf, "periodic")
+    for A, expected in [
+        (op.Identity(x.shape), x),
+        (op.Diagonal(x), x * x),
+        (op.Matrix(m, x.shape), m @ x.ravel()),
+        (op.Matrix(m * (1 + 2j), x.shape), m @ x.ravel() * (1 + 2j)),
+        (op.Matrix(scipy.sparse.csc_matrix(m), x.shape), m @ x.ravel()),
+        (op.Mask(keep), x[keep]),
+        (op.Function(jnp.cumsum, x.shape, linear=True), np.cumsum(x)),
+        (op.Mask(keep) @ blur, blurred[keep]),
+        (blur @ blur, scipy_blur(blurred, psf, "periodic")),
+        (op.Matrix(m, x.shape) @ blur, m @ blurred.ravel()),
+    ]:
+        np.testing.assert_allclose(A(x), expected, atol=1e-5)
+        check_contract(A)
+
+
+@pytest.mark.parametrize(
+    ("build", "cause"),
+    [
+        (lambda: op.Convolution(np.ones((9, 2)), (5, 8), boundary="valid"), "larger than"),
+        (lambda: op.Convolution(np.ones(3), (5, 8), boundary="zero"), "one axis for each"),
+        (lambda: op.Convolution([np.nan], 5, boundary="zero"), "`psf` holds NaN"),
+        (lambda: op.Convolution([1], 5, boundary="wrap"), "'periodic'"),
+        (lambda: op.Differences((3, 3), boundary="start"), "1-D"),
+        (lambda: op.Identity((3, 0)), "positive lengths"),
+        (lambda: op.Identity(2.5), "whole numbers"),
+        (lambda: op.Identity(3)(np.ones((3, 1))), "shape"),
+        (lambda: op.Identity(3) @ op.Identity(4), "Cannot compose"),
+        (lambda: op.Mask([0, 2, 1]), "True and False"),
+        (lambda: op.Matrix(np.ones((2, 5)), (2, 2)), "5 columns"),
+        (lambda: op.Function(jnp.exp, 3, linear=True), "not linear"),
+        (lambda: op.Function(jnp.exp, 3).adjoint(np.ones(3)), "no adjoint"),
+    ],
+)
+def test_bad_arguments_name_the_cause(build, cause):
+    with pytest.raises((ValueError, TypeError), match=cause):
+        build()

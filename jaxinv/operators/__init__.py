@@ -1,18 +1,27 @@
 """Forward maps and transforms. Each has `A(x)` and `A.adjoint(y)`, and composes as `A @ B`."""
 
 from jaxinv.operators.base import Operator
+from jaxinv.operators.coils import estimate_coils
 from jaxinv.operators.convolution import Convolution
 from jaxinv.operators.differences import Differences
+from jaxinv.operators.downsample import Downsample
+from jaxinv.operators.fourier import Fourier
 from jaxinv.operators.general import Function, Matrix
 from jaxinv.operators.pointwise import Diagonal, Identity, Mask
+from jaxinv.operators.tomography import FanBeam, ParallelBeam
 
 __all__ = [
     "Convolution",
     "Diagonal",
     "Differences",
+    "Downsample",
+    "FanBeam",
+    "Fourier",
     "Function",
     "Identity",
     "Mask",
     "Matrix",
     "Operator",
+    "ParallelBeam",
+    "estimate_coils",
 ]

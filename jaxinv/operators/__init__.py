@@ -1,6 +1,7 @@
 """Forward maps and transforms. Each has `A(x)` and `A.adjoint(y)`, and composes as `A @ B`."""
 
 from jaxinv.operators.base import Operator
+from jaxinv.operators.centre import find_centre
 from jaxinv.operators.coils import estimate_coils
 from jaxinv.operators.convolution import Convolution
 from jaxinv.operators.differences import Differences
@@ -24,4 +25,5 @@ __all__ = [
     "Operator",
     "ParallelBeam",
     "estimate_coils",
+    "find_centre",
 ]

@@ -3,6 +3,7 @@
 import functools
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -34,8 +35,12 @@ def estimate_coils(kspace: Any, mask: Any = None) -> Array:
         np.cos(np.pi / 2 * np.minimum(np.abs(np.arange(n) - n // 2) / (r + 1), 1)) ** 2
         for r, n in zip(reach, mask.shape, strict=True)
     ]
-    window = functools.reduce(np.multiply.outer, windows)
-    images = centred(jnp.fft.ifftn, kspace / jnp.abs(kspace).max() * window[None], mask.ndim)
+    return _relative_images(kspace, functools.reduce(np.multiply.outer, windows))
+
+
+@jax.jit
+def _relative_images(kspace: Array, window: Array) -> Array:
+    images = centred(jnp.fft.ifftn, kspace / jnp.abs(kspace).max() * window[None], window.ndim)
     combined = jnp.linalg.norm(images, axis=0, keepdims=True)
     return images / jnp.where(combined > 0, combined, 1)
 

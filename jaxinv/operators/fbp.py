@@ -44,25 +44,28 @@ def _reading_weights(geometry: Geometry) -> np.ndarray:
     gaps = np.diff(angles, append=angles[0] + 360)
     usual = np.quantile(gaps, 0.5, method="lower")
     missing = gaps > max(2.5 * usual, _LEAST_WEDGE_DEGREES)
-    wedges = list(zip((angles + gaps / 2)[missing], (gaps[missing] - usual) / 2, strict=True))
-    gaps[missing] = usual
-    arcs = ((gaps + np.roll(gaps, 1)) / 2 / repeats)[view, None]
+    # The views that border a missing wedge reach as far into it as they do away from it.
+    steps = np.where(missing, usual, gaps)
+    steps[missing] = np.maximum(np.roll(steps, 1), np.roll(steps, -1))[missing]
+    wedges = np.stack([angles + gaps / 2, (gaps - steps) / 2], axis=1)[missing]
+    arcs = ((steps + np.roll(steps, 1)) / 2 / repeats)[view, None]
 
-    def coverage(angle: np.ndarray, bins: np.ndarray) -> np.ndarray:
+    def scanned(angle: np.ndarray) -> np.ndarray:
+        from_wedges = [np.abs((angle - middle + 180) % 360 - 180) - half for middle, half in wedges]
+        return _taper(np.min([np.full_like(angle, 360), *from_wedges], axis=0) / _TAPER_DEGREES)
+
+    def on_detector(bins: np.ndarray) -> np.ndarray:
         from_edge = np.minimum(bins + 0.5, geometry.detectors - 0.5 - bins)
-        covered = _taper(from_edge / (0.1 * geometry.detectors))
-        for middle, half_width in wedges:
-            from_wedge = np.abs((angle - middle + 180) % 360 - 180) - half_width
-            covered = covered * _taper(from_wedge / _TAPER_DEGREES)
-        return covered
+        return _taper(from_edge / (0.1 * geometry.detectors))
 
     bins = np.arange(geometry.detectors)
     fan_angle = np.arctan(geometry.offsets() * geometry.divergence)
-    own = coverage(degrees[:, None], bins)
-    other = coverage(degrees[:, None] + 180 - 2 * np.rad2deg(fan_angle), 2 * geometry.centre - bins)
+    here = scanned(degrees[:, None])
+    share = here / (here + scanned(degrees[:, None] + 180 - 2 * np.rad2deg(fan_angle)))
     # Where a fan's first and last views meet, the share would jump along the detector.
-    share = scipy.ndimage.gaussian_filter1d(own / (own + other), geometry.detectors / 50)
-    return np.deg2rad(arcs) * np.cos(fan_angle) * share
+    share = scipy.ndimage.gaussian_filter1d(share, geometry.detectors / 50)
+    own, other = share * on_detector(bins), (1 - share) * on_detector(2 * geometry.centre - bins)
+    return np.deg2rad(arcs) * np.cos(fan_angle) * own / (own + other)
 
 
 def _ramp(geometry: Geometry, length: int, window: str) -> np.ndarray:

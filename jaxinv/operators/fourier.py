@@ -50,11 +50,13 @@ class Fourier(Operator):
     def _decode(self, samples: Array) -> Array:
         return centred(jnp.fft.ifftn, self.sampling.apply_adjoint(samples), len(self.input_shape))
 
+    @jax.jit
     def apply(self, x: Array) -> Array:
         if self.coils is None:
             return self._encode(x)
         return jax.vmap(self._encode)(self.coils * x[None])
 
+    @jax.jit
     def apply_adjoint(self, y: Array) -> Array:
         if self.coils is None:
             return self._decode(y)

@@ -18,8 +18,6 @@ from jaxinv.operators.scatter import scattered, scattered_in_any_order
 from jaxinv.operators.shear import Shear
 from jaxinv.pytree import Pytree
 
-_PARALLEL_STRIP_ROWS = 128
-
 
 class Rays(Pytree):
     """Lines through `points` along `directions`, both (row, column) in pixels, of shape (2, n).
@@ -88,9 +86,7 @@ class _Sweep(Pytree):
         slope: np.ndarray,
         parallel: bool,
     ) -> None:
-        # Taller strips need fewer look-ups, but wider tables and, in a fan, more slopes.
-        self.rows = rows
-        self.strips = math.ceil(rows / (_PARALLEL_STRIP_ROWS if parallel else 2 * rows**0.5))
+        self.rows, self.strips = rows, _strip_count(rows, parallel)
         height = math.ceil(rows / self.strips)
         if parallel:
             slopes, index = np.unique(slope, return_inverse=True)
@@ -159,6 +155,16 @@ class _Sweep(Pytree):
         tables = jax.lax.scan(cross, self.start, length=self.strips)[1]
         image = self.shear.transpose(tables).reshape(-1, self.shear.columns)
         return image[self._padding[0] :][: self.rows]
+
+
+def _strip_count(rows: int, parallel: bool) -> int:
+    """Fewer strips need fewer look-ups, but wider tables and, in a fan, more slopes.
+
+    The count ignores the rays, so that a view is the same whatever other views are taken.
+    """
+    if parallel:
+        return min(math.ceil(rows / 128), 4)  # each strip's table is larger than the sinogram
+    return math.ceil(math.sqrt(rows) / 2)
 
 
 def _crowd(slope_index: np.ndarray, position: np.ndarray, width: int) -> int:

@@ -8,7 +8,7 @@ from jaxinv.operators.geometry import as_host
 
 
 def live_views(sinogram: Any, views: int) -> tuple[np.ndarray, np.ndarray]:
-    """Which views have any reading, and those views with masked readings interpolated."""
+    """The indices of the views that have a reading, and those views with the gaps interpolated."""
     sinogram = np.ma.asarray(sinogram)
     if sinogram.ndim != 2 or len(sinogram) != views:
         raise ValueError(
@@ -16,8 +16,8 @@ def live_views(sinogram: Any, views: int) -> tuple[np.ndarray, np.ndarray]:
             f"{views} `degrees`."
         )
     dead = np.ma.getmaskarray(sinogram)
-    live = ~dead.all(axis=1)
-    if not live.any():
+    live = np.flatnonzero(~dead.all(axis=1))
+    if not live.size:
         raise ValueError("`sinogram` has no reading that is not masked.")
     filled = as_host(sinogram.filled(0), "sinogram")[live]
     for view, gaps in zip(filled, dead[live], strict=True):

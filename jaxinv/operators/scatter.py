@@ -22,5 +22,5 @@ def scattered_in_any_order(terms: Terms, size: int, bound: Array) -> Array:
     """
     info = jnp.finfo(bound.dtype)
     unit = jnp.maximum(bound * 2.0 ** (2 - info.bits), info.tiny)
-    counts = [(index, jnp.rint(values / unit).astype(f"int{info.bits}")) for index, values in terms]
-    return unit * scattered(counts, size)
+    index, values = map(jnp.concatenate, zip(*terms, strict=True))  # one kernel, not several
+    return unit * scattered([(index, jnp.rint(values / unit).astype(f"int{info.bits}"))], size)

@@ -17,6 +17,8 @@ from jaxinv.operators.transposed import with_transpose
 class _Beam(Operator):
     rays: Rays
     geometry: Geometry = eqx.field(static=True)
+    input_shape: Shape = eqx.field(static=True)
+    output_shape: Shape = eqx.field(static=True)
 
     def __init__(
         self,
@@ -41,6 +43,7 @@ class _Beam(Operator):
             )
         centre = (bins[0] - 1) / 2 if centre is None else as_number(centre, "centre")
         angles = tuple(as_degrees(degrees).tolist())
+        self.input_shape, self.output_shape = shape, (len(angles), bins[0])
         self.geometry = Geometry(shape, angles, bins[0], centre, pixel_size, spacing, divergence)
         self.rays = Rays(shape, *self.geometry.rays(), parallel=not divergence)
         if not self.rays.sweeps:
@@ -48,14 +51,6 @@ class _Beam(Operator):
                 "No ray meets the image: give `centre` in bins, "
                 "and `pixel_size` and `detector_size` in the same units."
             )
-
-    @property
-    def input_shape(self) -> Shape:
-        return self.geometry.shape
-
-    @property
-    def output_shape(self) -> Shape:
-        return len(self.geometry.degrees), self.geometry.detectors
 
     @property
     def nonnegative(self) -> bool:

@@ -85,7 +85,9 @@ class Elimination:
             senders[bucket.receiver].append(i)
         separators: dict[int, np.ndarray] = {}  # P(separator | e), from each bucket's receiver
         for i, bucket in reversed(list(enumerate(buckets))):
-            belief = share(*self._steps[i], of=separators.pop(i, 1.0))
+            belief, above = share(*self._steps[i]), separators.pop(i, np.ones(1))
+            in_place = belief.shape[-1] >= above.shape[-1]  # unless it has yet to meet evidence
+            belief = np.multiply(belief, above, out=belief if in_place else None)
             for sender in senders[i]:
                 shape = self.plan.message_shapes[sender]
                 separators[sender] = _sum_to(belief.reshape((*bucket.shape, -1)), shape)

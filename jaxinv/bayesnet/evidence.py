@@ -1,7 +1,7 @@
 """Evidence as users give it, turned into state indices and likelihood vectors."""
 
 import reprlib
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
 import jax
@@ -20,13 +20,16 @@ class Batch(NamedTuple):
     weights: dict[str, Any]  # of the others, shaped (states, cases)
 
 
-def parse(variables: Variables, evidence: Evidence | None) -> Case:
+def parse(variables: Variables, evidence: Evidence | None, *, traceable: bool = False) -> Case:
     """Check one case of evidence."""
     if evidence is None:
         return {}
     if not isinstance(evidence, dict | Mapping):
         raise TypeError(f"evidence must be {{variable: state}}, not {reprlib.repr(evidence)}")
-    return {name: _observation(find(variables, name), value) for name, value in evidence.items()}
+    case = {name: _observation(find(variables, name), value) for name, value in evidence.items()}
+    if not traceable and is_traced(case.values()):
+        raise TypeError("traced evidence works only in log_evidence")
+    return case
 
 
 def parse_all(variables: Variables, cases: Iterable[Evidence]) -> list[Case]:
@@ -60,10 +63,11 @@ def stack(variables: Variables, cases: Sequence[Case], sliced: Collection[str] =
             columns.setdefault(name, {})[number] = value
     batch = Batch({}, {})
     for name, column in columns.items():
-        if name in sliced:
+        size = len(variables[name].states)
+        if name in sliced and size > 1:  # a lone state is sliced out, observed or not
             batch.states[name] = column[0] if len(cases) == 1 else np.array(list(column.values()))
         else:
-            batch.weights[name] = _weights(column, len(variables[name].states), len(cases))
+            batch.weights[name] = _weights(column, size, len(cases))
     return batch
 
 
@@ -87,15 +91,16 @@ def _observation(variable: Variable, value: Any) -> Any:
     if isinstance(value, str):
         return variable.index(value)
     if isinstance(value, Mapping):
-        by_index = {variable.index(state): weight for state, weight in value.items()}
-        return _likelihood(variable, [by_index.get(i, 0.0) for i in range(len(variable.states))])
-    if isinstance(value, np.ndarray | jax.Array) and value.dtype.kind not in "UO":
+        return _likelihood(variable, variable.in_order(value))
+    if isinstance(value, jax.Array):
         return _likelihood(variable, value)
-    if not isinstance(value, Collection):
+    if not isinstance(value, Collection) or (isinstance(value, np.ndarray) and not value.ndim):
         raise TypeError(
             f"evidence on {variable.name!r} must be a state such as {variable.states[0]!r}, a set "
             f"of states or {{state: weight}}, not {value!r}; leave out what is not observed"
         )
+    if not isinstance(value, Set) and not any(isinstance(item, str) for item in value):
+        return _likelihood(variable, value)
     possible = {variable.index(state) for state in value}
     if len(possible) == 1:
         return possible.pop()
@@ -104,7 +109,7 @@ def _observation(variable: Variable, value: Any) -> Any:
 
 def _likelihood(variable: Variable, weights: Any) -> Any:
     what = f"the evidence on {variable.name!r}"
-    traced = is_traced(weights if isinstance(weights, list) else [weights])
+    traced = is_traced(weights if isinstance(weights, list | tuple) else [weights])
     try:
         weights = (jax.numpy if traced else np).asarray(weights, dtype=float)
     except (ValueError, TypeError):

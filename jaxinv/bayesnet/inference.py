@@ -37,7 +37,7 @@ class Inference:
     def eliminate(self, plan: Plan, cases: Sequence[Case], maximise: bool = False) -> Elimination:
         """Eliminate in NumPy's float64, and again with scaled numbers if its range runs out."""
         plan.require_memory(_PLAIN_BYTES, self.memory_limit)
-        states, weights = stack(self.variables, cases, plan.sliced & known(cases[0]))
+        states, weights = stack(self.variables, cases, plan.sliced)
         tables = self._placed_tables.get(plan) or place_tables(plan, self.variables, states, {})
         factors = add_weights(plan, tables, weights)
         try:
@@ -56,7 +56,7 @@ class Inference:
     def traced_log_evidence(self, plan: Plan, case: Case, replaced: Mapping[str, Any]) -> Any:
         """log P(e) in JAX, where underflow cannot be caught and so numbers are always scaled."""
         plan.require_memory(_SCALED_BYTES, self.memory_limit)
-        states, weights = stack(self.variables, [case], plan.sliced & known(case))
+        states, weights = stack(self.variables, [case], plan.sliced)
         factors = add_weights(plan, place_tables(plan, self.variables, states, replaced), weights)
         # Constants are scaled in float64 first, as they may lie outside float32's range.
         scaled = [
@@ -132,10 +132,11 @@ class Inference:
         self, cases: Sequence[Case], targets: Collection[str]
     ) -> Iterator[tuple[list[int], Plan]]:
         """The numbers of cases to eliminate together, and their plan."""
-        groups: dict[frozenset[str], list[int]] = {}
+        groups: dict[tuple, list[int]] = {}
         reusable = self._reusable_plan(_merge_limit(cases))
         for number, case in enumerate(cases):
-            groups.setdefault(frozenset() if reusable else known(case), []).append(number)
+            pattern = () if reusable else (known(case), frozenset(case))
+            groups.setdefault(pattern, []).append(number)
         room = int(min(_CHUNK_ENTRIES, self.memory_limit / _SCALED_BYTES))
         for numbers in groups.values():
             group = [cases[i] for i in numbers]
@@ -161,12 +162,12 @@ class Inference:
     def _fresh_plans(
         self, cases: Sequence[Case], targets: Collection[str], order: Sequence[str] = ()
     ) -> list[Plan]:
-        """Plans that between them cover `targets`, for cases that know the same variables.
+        """Plans that between them cover `targets`, for cases with evidence of one pattern.
 
         A barren variable ties its parents together though no other marginal needs it. Where
         that makes one plan huge, several that each leave most of them out are far smaller.
         """
-        observed: set[str] = set().union(*cases)
+        observed = set(cases[0])
 
         def plan_for(names: Collection[str]) -> Plan:
             relevant = ancestral(self.variables, observed.union(names))

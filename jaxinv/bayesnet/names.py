@@ -14,6 +14,8 @@ def unknown(name: object, choices: Collection[str], what: str) -> str:
     folded = {choice.casefold(): choice for choice in choices}
     if nearest := difflib.get_close_matches(str(name).casefold(), folded, n=1):
         hint = f"did you mean {folded[nearest[0]]!r}?"
+    elif not choices:
+        hint = "there are none"
     else:
         listed = ", ".join(map(repr, islice(choices, _MOST_LISTED)))
         hint = f"choose from {listed}" + (", …" if len(choices) > _MOST_LISTED else "")

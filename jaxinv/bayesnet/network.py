@@ -125,12 +125,12 @@ class Network:
         if missing := self._variables.keys() - self._names(states, "states"):
             raise ValueError(f"states lacks {min(missing)!r}; log_evidence takes partial cases")
         indices = {name: _indices(self._variables[name], given) for name, given in states.items()}
-        xp = np if tables is None and not is_traced(indices.values()) else jnp
-        chosen = self.tables | self._replacements(tables)
-        return sum(
-            log(xp.asarray(chosen[name])[tuple(indices[member] for member in variable.family)])
-            for name, variable in self._variables.items()
-        )
+        plain = tables is None and not is_traced(indices.values())
+        total = 0.0
+        for name, table in (self.tables | self._replacements(tables)).items():
+            at = tuple(indices[member] for member in self._variables[name].family)
+            total += log(table[at] if plain else _entry_or_zero(jnp.asarray(table), at))
+        return total
 
     def log_evidence(
         self, evidence: Evidence | None = None, *, tables: Any = None, order: Sequence[str] = ()
@@ -141,7 +141,7 @@ class Network:
         sum. With them, or with traced likelihoods, the result is a JAX scalar that works under
         `jit`, `vmap` and `grad`; otherwise it is a float.
         """
-        case = parse(self._variables, evidence)
+        case = parse(self._variables, evidence, traceable=True)
         plan = self._inference.plan(case, order=self._names(order, "order"))
         if tables is None and not is_traced(case.values()):
             return float(self._inference.eliminate(plan, [case]).log_total()[0])
@@ -221,10 +221,7 @@ class Network:
         return draw(self._graph, self.marginals(evidence), evidence or ())
 
     def _case(self, evidence: Evidence | None) -> Case:
-        case = parse(self._variables, evidence)
-        if is_traced(case.values()):
-            raise TypeError("traced evidence works only in log_evidence")
-        return case
+        return parse(self._variables, evidence)
 
     def _names(self, names: Names, argument: str) -> list[str]:
         return [find(self._variables, name).name for name in distinct_names(names, argument)]
@@ -245,7 +242,8 @@ class Network:
             if not is_traced([table]):
                 parents = [self._variables[parent] for parent in variable.parents]
                 checked_table(dataclasses.replace(variable, table=table), parents, normalise=True)
-            replaced[name] = table / table.sum(axis=-1, keepdims=True)
+            rows = table.reshape(-1, len(variable.states))
+            replaced[name] = (rows / rows.sum(axis=1, keepdims=True)).reshape(table.shape)
         return replaced
 
 
@@ -296,3 +294,8 @@ def _indices(variable: Variable, states: Any) -> Any:
     if ((states < 0) | (states >= len(variable.states))).any():
         raise ValueError(f"indices of {variable.name!r} must be 0 to {len(variable.states) - 1}")
     return states
+
+
+def _entry_or_zero(table: jax.Array, at: tuple[Any, ...]) -> jax.Array:
+    """A traced index cannot be checked, so one out of range gets probability 0."""
+    return table.at[at].get(mode="fill", fill_value=0, wrap_negative_indices=False)

@@ -8,7 +8,9 @@ Graph = dict[str, set[str]]
 Sizes = Mapping[str, int]
 Heuristic = Callable[[Graph, Sizes, str], tuple[float, ...]]
 
-_HOPELESS_NEIGHBOURS = 40  # at least 2⁴⁰ entries: not worth the time that scoring takes
+# No machine holds such tables, so the search gives up on them and can refuse quickly.
+_HOPELESS_NEIGHBOURS = 36
+HOPELESS_ENTRIES = 2**_HOPELESS_NEIGHBOURS
 
 
 def _message_size(graph: Graph, sizes: Sizes, name: str) -> tuple[int]:
@@ -47,7 +49,10 @@ _HEURISTICS: list[tuple[Heuristic, int]] = [
 def elimination_order(
     scopes: Iterable[Sequence[str]], sizes: Sizes, kept: Collection[str], first: Sequence[str]
 ) -> list[str]:
-    """An order for all variables in `scopes` but the `kept`, starting with those in `first`."""
+    """An order for all variables in `scopes` but the `kept`, starting with those in `first`.
+
+    It stops short where the tables become hopeless.
+    """
     graph: Graph = {}
     for scope in scopes:
         for name in scope:
@@ -56,13 +61,17 @@ def elimination_order(
         neighbours.remove(name)
     ranks = dict.fromkeys(graph.keys() - kept, len(first))
     ranks.update((name, rank) for rank, name in enumerate(first) if name in ranks)
-    candidates: list[tuple[float, list[str]]] = []
+    least, best = math.inf, list[str]()
     for heuristic, worthwhile in _HEURISTICS:
-        if candidates and min(candidates)[0] <= worthwhile * len(graph):
+        if least <= worthwhile * len(graph):
             break
         copy = {name: set(neighbours) for name, neighbours in graph.items()}
-        candidates.append(_greedy(copy, sizes, ranks, heuristic))
-    return min(candidates)[1]
+        entries, order = _greedy(copy, sizes, ranks, heuristic)
+        if entries <= least:
+            least, best = entries, order
+        if heuristic is _fill and least == math.inf:
+            break
+    return best
 
 
 def _greedy(
@@ -83,11 +92,11 @@ def _greedy(
         name = best[-1]
         if waiting.get(name) is not best:
             continue
-        if best[1] == math.inf:
-            return math.inf, order + sorted(waiting, key=waiting.__getitem__)
+        entries += _table_size(graph, sizes, name)[0]
+        if entries > HOPELESS_ENTRIES:
+            return math.inf, order
         del waiting[name]
         order.append(name)
-        entries += _table_size(graph, sizes, name)[0]
         changed = neighbours = graph.pop(name)
         for other in neighbours:
             graph[other] |= neighbours

@@ -3,11 +3,10 @@
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from decimal import Decimal
 from functools import cached_property
 from typing import NamedTuple
 
-from .ordering import elimination_order
+from .ordering import HOPELESS_ENTRIES, elimination_order
 from .variable import Variables
 
 
@@ -65,13 +64,16 @@ class Plan:
 
     def require_memory(self, bytes_per_entry: int, limit: float) -> None:
         """Refuse the plan if it needs more than `limit` bytes."""
-        if (needed := self.entries * bytes_per_entry) > limit:
-            # Decimal, because the size of a hopeless plan overflows a float.
+        if self.entries > HOPELESS_ENTRIES:
             raise ValueError(
-                f"exact inference needs {Decimal(needed) / 2**30:.3g} GiB of memory (the largest "
-                f"table has {Decimal(self.largest_table):.3g} entries), above the limit of "
-                f"{limit / 2**30:.3g} GiB; ask about fewer variables, observe more, give another "
-                "order, or raise the network's memory_limit"
+                f"exact inference needs tables of over {HOPELESS_ENTRIES:.0e} entries, too many "
+                "for memory; ask about fewer variables, observe more, or give another order"
+            )
+        if (needed := self.entries * bytes_per_entry) > limit:
+            raise ValueError(
+                f"exact inference needs {needed / 2**30:.3g} GiB of memory (the largest table has "
+                f"{self.largest_table:,} entries), above the limit of {limit / 2**30:.3g} GiB; ask "
+                "about fewer variables, observe more, or raise the network's memory_limit"
             )
 
     def __str__(self) -> str:
@@ -79,7 +81,8 @@ class Plan:
         for bucket in self.buckets:
             parts = (bucket.eliminated, bucket.tables, bucket.separator)
             eliminated, tables, separator = (", ".join(names) or "-" for names in parts)
-            rows.append((eliminated, tables, separator, f"{bucket.size:,}"))
+            size = f"{bucket.size:,}" if bucket.size <= HOPELESS_ENTRIES else "too many"
+            rows.append((eliminated, tables, separator, size))
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
@@ -102,9 +105,10 @@ def make_plan(
     sliced = frozenset(name for name in relevant if name in known or sizes[name] == 1) - set(kept)
     scopes = {name: [n for n in variables[name].family if n not in sliced] for name in relevant}
     order = elimination_order(scopes.values(), sizes, kept, first)
-    position = {name: i for i, name in enumerate([*order, *kept])}
+    last = [*kept, *sorted(sizes.keys() - sliced - {*order, *kept})]  # more only if hopeless
+    position = {name: i for i, name in enumerate([*order, *last])}
     steps = [_Step([name], {name}, [], []) for name in order]
-    steps.append(_Step(list(kept), set(kept), [], []))
+    steps.append(_Step(last, set(last), [], []))
 
     def deliver(scope: Collection[str]) -> _Step:
         step = steps[min([len(order), *map(position.__getitem__, scope)])]

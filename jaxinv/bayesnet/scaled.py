@@ -1,12 +1,13 @@
 """Arrays whose entries each carry their own scale, so that no product underflows."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 import numpy as np
 
-_TINY = np.finfo(float).tiny
+_TINY = np.finfo(float).smallest_subnormal
 _LARGEST_GAIN = 40.0  # only zeros are ever scaled up, and their derivatives must stay finite
 
 
@@ -37,7 +38,9 @@ class Scaled:
         return Scaled(self.unit.reshape(shape), self.log_scale.reshape(shape))
 
     def __mul__(self, other: "Scaled") -> "Scaled":
-        return Scaled(self.unit * other.unit, self.log_scale + other.log_scale)
+        log_scale = self.log_scale + other.log_scale
+        unit = _spread(self.unit, log_scale.shape) * _spread(other.unit, log_scale.shape)
+        return Scaled(unit.reshape(log_scale.shape), log_scale)
 
     def sum(self, axis: int) -> "Scaled":
         common = self._largest_scale(axis)
@@ -57,6 +60,19 @@ class Scaled:
         return xp.where(largest > -xp.inf, largest, self.log_scale.max(axis, keepdims=True))
 
 
+def _spread(values: Any, shape: tuple[int, ...]) -> Any:
+    """`values` broadcast to `shape` and flattened.
+
+    It gathers, because a broadcast's derivative is a sum over an array of many axes, and from
+    seven axes on XLA's CPU backend can crash in such a sum (jaxlib 0.10.2 and 0.11.0).
+    """
+    if values.size == math.prod(shape):
+        return values.ravel()
+    xp = values.__array_namespace__()
+    positions = xp.broadcast_to(xp.arange(values.size).reshape(values.shape), shape)
+    return xp.take(values.ravel(), positions.ravel(), mode="clip")
+
+
 def log(values: Any) -> Any:
     """The logarithm of plain or scaled numbers."""
     if isinstance(values, Scaled):
@@ -65,8 +81,8 @@ def log(values: Any) -> Any:
         return values.__array_namespace__().log(values)
 
 
-def share(part: Any, whole: Any, of: Any = 1.0) -> np.ndarray:
-    """`part / whole · of` in plain numbers, with 0/0 = 0."""
+def share(part: Any, whole: Any) -> np.ndarray:
+    """`part / whole` in plain numbers, with 0/0 = 0."""
     if isinstance(part, Scaled):
-        return part.in_units_of(whole.log_scale) * of
-    return part * (of / np.maximum(whole, _TINY))
+        return part.in_units_of(whole.log_scale)
+    return part / np.maximum(whole, _TINY)

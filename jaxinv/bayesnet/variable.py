@@ -1,6 +1,5 @@
 """A variable as users declare it, and the checked table made from that declaration."""
 
-import itertools
 import math
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import KW_ONLY, dataclass, field
@@ -33,6 +32,7 @@ class Variable:
     - an array with one axis per parent and the variable's own states last, or the same numbers
       as a list of rows or as one flat list, the last parent changing fastest;
     - a dictionary from the parents' states to a row, where the key `...` stands for all others;
+      such a row, or a root's only one, may be `{state: p}`;
     - for a deterministic variable, a list of the state that each row leads to.
     """
 
@@ -70,6 +70,11 @@ class Variable:
         except (KeyError, TypeError):
             raise ValueError(unknown(state, self.states, f"a state of {self.name!r}")) from None
 
+    def in_order(self, by_state: Mapping[str, Any]) -> list[Any]:
+        """The numbers of `{state: number}` in the order of the states, with 0 for the absent."""
+        by_index = {self.index(state): number for state, number in by_state.items()}
+        return [by_index.get(index, 0.0) for index in range(len(self.states))]
+
 
 Variables = Mapping[str, Variable]
 
@@ -102,9 +107,8 @@ def checked_table(variable: Variable, parents: Sequence[Variable], normalise: bo
 
     def refuse_rows(faulty: np.ndarray, cause: str) -> None:
         if faulty.any():
-            index = tuple(np.argwhere(faulty)[0])
-            row = tuple(parent.states[i] for parent, i in zip(parents, index, strict=True))
-            raise _fault(variable, cause.format(total=table[index].sum()), row)
+            cause = cause.format(total=totals.flat[faulty.argmax()])
+            raise _fault(variable, cause, _first_row(faulty, parents))
 
     totals = table.sum(axis=-1)
     refuse_rows(~(np.isfinite(totals) & (table >= 0).all(axis=-1)), "must be finite and at least 0")
@@ -144,20 +148,31 @@ def _table_from_array(variable: Variable, shape: tuple[int, ...]) -> np.ndarray:
 def _table_from_rows(
     variable: Variable, parents: Sequence[Variable], shape: tuple[int, ...]
 ) -> np.ndarray:
-    table, given = np.zeros(shape), np.zeros(shape[:-1], dtype=bool)
-    # The default goes first, so that the other rows overwrite it.
-    for key in sorted(variable.table, key=lambda key: key is not ...):
+    rows, table, given = variable.table, np.zeros(shape), np.zeros(shape[:-1], dtype=bool)
+    if not parents and any(isinstance(key, str) for key in rows):
+        rows = {(): rows}
+    for key, numbers in rows.items():
         row = None if key is ... else key if isinstance(key, tuple) else (key,)
         try:
-            if row is not None and len(row) != len(parents):
-                raise ValueError(f"expected one state for each of ({', '.join(variable.parents)})")
-            index = ... if row is None else tuple(map(Variable.index, parents, row))
-            if len(numbers := variable.table[key]) != shape[-1]:
+            if isinstance(numbers, Mapping):
+                numbers = variable.in_order(numbers)
+            if len(numbers) != shape[-1]:
                 raise ValueError(f"expected {shape[-1]} numbers, found {len(numbers)}")
+            if row is None:
+                np.copyto(table, numbers, where=~given[..., None])
+                continue
+            if len(row) != len(parents):
+                raise ValueError(f"expected one state for each of ({', '.join(variable.parents)})")
+            if given[index := tuple(map(Variable.index, parents, row))]:
+                raise ValueError("the row is given twice")
             table[index], given[index] = numbers, True
         except (ValueError, TypeError) as error:
             raise _fault(variable, str(error), row) from None
-    if not given.all():
-        rows = itertools.product(*(parent.states for parent in parents))
-        raise _fault(variable, "the row is missing", next(itertools.compress(rows, ~given.ravel())))
+    if ... not in rows and not given.all():
+        raise _fault(variable, "the row is missing", _first_row(~given, parents))
     return table
+
+
+def _first_row(marked: np.ndarray, parents: Sequence[Variable]) -> Row:
+    index = np.unravel_index(marked.argmax(), marked.shape)
+    return tuple(parent.states[int(i)] for parent, i in zip(parents, index, strict=True))

@@ -85,7 +85,7 @@ def _table(draft: Draft, line: int, name: str, entries: list[Any]) -> Any:
         key = ... if entry.type == "DEFAULT" else row
         if key in rows:
             raise at_line(entry.line, f"this row of {name!r} is given twice")
-        rows[key], draft.row_lines[name, None if key is ... else row] = values, entry.line
+        rows[key], draft.row_lines[name, key] = values, entry.line
     return rows
 
 

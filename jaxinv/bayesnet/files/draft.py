@@ -7,7 +7,7 @@ from typing import Any
 
 from ..names import unknown
 from ..network import Network
-from ..variable import Row, Variable, VariableError
+from ..variable import Variable, VariableError
 
 
 def at_line(line: int, cause: object) -> ValueError:
@@ -40,7 +40,7 @@ class Draft:
     rows_are_weights: bool = False
     states: dict[str, tuple[int, Sequence[str]]] = field(default_factory=dict)
     tables: dict[str, tuple[int, Sequence[str], Any]] = field(default_factory=dict)
-    row_lines: dict[tuple[str, Row | None], int] = field(default_factory=dict)
+    row_lines: dict[tuple[str, Any], int] = field(default_factory=dict)
 
     def declare(self, line: int, name: str, states: Sequence[str]) -> None:
         """Note a variable."""

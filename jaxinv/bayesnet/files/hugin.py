@@ -64,16 +64,19 @@ def _by_name(attributes: Any) -> dict[str, list[Any]]:
     return values
 
 
+def _without_layout(text: str) -> str:
+    return re.sub(_COMMENT, "", text).replace("(", " ").replace(")", " ")
+
+
 def _numbers(value: list[Any]) -> list[float]:
-    found = []
-    for part in value:
-        found += numbers(re.sub(_COMMENT, "", part).replace("(", " ").replace(")", " "), part.line)
-    return found
+    return [number for part in value for number in numbers(_without_layout(part), part.line)]
 
 
 def _states(values: dict[str, list[Any]]) -> list[str]:
     """The states' labels or, where Hugin leaves them blank, their values or positions."""
-    labels = [unquote(part) for part in values.get("states", []) if part.type == "STRING"]
+    labels = []
+    for part in values.get("states", []):  # pyAgrum leaves out the quotes
+        labels += [unquote(part)] if part.type == "STRING" else _without_layout(part).split()
     if any(labels):
         return labels
     subtype = "".join(values.get("subtype", [])).strip()

@@ -9,6 +9,7 @@ def parse(data: bytes) -> Draft:
     draft, root = Draft(), parse_xml(data, "smile")
     if dynamic := root.all("dynamic"):
         raise at_line(dynamic[0].line, "the network is dynamic; unroll it in GeNIe first")
+    by_agrum = any(g.get("app", "").startswith("aGrUM") for g in root.all("extensions/genie"))
     for node in root.one("nodes").all("*"):
         name = node.get("id", "")
         table: list[float] | list[str]
@@ -22,6 +23,9 @@ def parse(data: bytes) -> Draft:
         else:
             raise not_a_chance_node(node.line, name, node.tag)
         parents = [parent for listed in node.all("parents") for parent in listed.content.split()]
+        if by_agrum and len(parents) > 1:
+            cause = "aGrUM orders a table's rows unlike GeNIe, so this one is ambiguous"
+            raise at_line(node.line, f"{cause}; save the network as BIF instead")
         draft.declare(node.line, name, [state.get("id", "") for state in node.all("state")])
         draft.define(node.line, name, parents, table)
     return draft

@@ -33,7 +33,7 @@ def run(quick: bool) -> list[dict]:
     if not paths:
         raise FileNotFoundError(f"no networks in {DATA / 'bif'}")
     names = ["asia", "alarm"] if quick else [path.name.split(".")[0] for path in paths]
-    repeats, queries, batches, loads = 1 if quick else 3, [], [], []
+    repeats, queries, batches, loads = 3, [], [], []
     with tempfile.TemporaryDirectory() as folder:
         for name in names:
             path = Path(folder, f"{name}.bif")

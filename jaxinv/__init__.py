@@ -6,16 +6,28 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from jaxinv import bayesnet, likelihoods, operators, potentials, priors
     from jaxinv.energy import Term
+    from jaxinv.estimators import cm_estimate, map_estimate
+    from jaxinv.results import CMEstimate, ConvergenceWarning, MAPEstimate
     from jaxinv.posterior import Posterior
     from jaxinv.unknown import Unknown
 
 # Names load on first use, so that the command line's help needs no JAX.
 _HOMES = {
+    "CMEstimate": "results",
+    "ConvergenceWarning": "results",
+    "MAPEstimate": "results",
     "Posterior": "posterior",
     "Term": "energy",
     "Unknown": "unknown",
+    "cm_estimate": "estimators",
+    "map_estimate": "estimators",
 }
 __all__ = [
+    "CMEstimate",
+    "ConvergenceWarning",
+    "MAPEstimate",
+    "cm_estimate",
+    "map_estimate",
     "Posterior",
     "Term",
     "Unknown",

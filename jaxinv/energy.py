@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxinv.checks import Shape
+from jaxinv.operators import Function
 from jaxinv.operators.base import Operator, probed_spectrum
 from jaxinv.operators.convolution import fast_grid, to_fourier
 from jaxinv.potentials import Potential
@@ -108,10 +109,18 @@ class Term(eqx.Module):
         output, pullback = self.operator.linearised(x)
         return pullback(self.force(output, width))
 
-    def change(self, x: Array, step: Array) -> Array:
+    def along(self, x: Array, step: Array) -> Callable[[Any], Array]:
+        """The function that gives the term's change from x to x + length · step."""
         output = self.operator(x)
-        moved = self.operator(step) if self.operator.linear else self.operator(x + step) - output
-        return self.output_change(output, moved)
+        if self.operator.linear:
+            moved = self.operator(step)
+            return lambda length: self.output_change(output, length * moved)
+        return lambda length: self.output_change(output, self.operator(x + length * step) - output)
+
+    def slack(self, output: Array, anchor: Array, slope: Array) -> Array:
+        """How far the term at `output` lies above its tangent at `anchor`, of the given slope."""
+        step = output - anchor
+        return self.output_change(anchor, step) - jnp.sum((slope.conj() * step).real)
 
     def stiffness(self, x: Array) -> Array:
         """Aᵀ diag(curvature) A x: the Hessian's product with x, if the term is quadratic."""
@@ -122,6 +131,8 @@ class Term(eqx.Module):
     def gram_spectrum(self, x: Array, grid: Shape) -> Array:
         if self.operator.linear:
             return self.operator.gram_spectrum(grid)
+        if self.potential.opaque:
+            return jnp.sqrt(probed_spectrum(Function(self.gradient, x.shape), x, grid))
         return probed_spectrum(self.operator, x, grid)
 
     def centred(self, centre: Array) -> "Term":
@@ -186,6 +197,13 @@ class Energy(eqx.Module):
     def bounded(self) -> bool:
         return any(map(is_bound, self.terms))
 
+    @property
+    def opaque(self) -> bool:
+        return any(term.potential.opaque for term in self.terms)
+
+    def project(self, x: Array) -> Array:
+        return jnp.clip(x, *self.bounds()) if self.bounded else x
+
     def bounds(self) -> tuple[Array, Array]:
         """The box that x must stay in; infinite where nothing confines it."""
         lower, upper = jnp.array(-jnp.inf), jnp.array(jnp.inf)
@@ -209,7 +227,7 @@ class Energy(eqx.Module):
 
     def change(self, x: Array, step: Array) -> Array:
         """U(x + step) − U(x), accurate even where the two totals round to the same number."""
-        return total(term.change(x, step) for term in self.terms)
+        return total(term.along(x, step)(1) for term in self.terms)
 
     def stiffness(self, x: Array) -> Array:
         """The product of x with the typical Hessian of the linear terms."""

@@ -21,6 +21,20 @@ def _safe_root(square: Array) -> Array:
     return jnp.where(square > 0, jnp.sqrt(jnp.where(square > 0, square, 1)), 0)
 
 
+def _shrunk(z: Any, square: Array, radius: Array | float) -> Any:
+    """z / max(|z|, radius), given |z|², for an array or a tuple of its parts."""
+    factor = jax.lax.rsqrt(jnp.maximum(square, jnp.maximum(radius, 1e-15) ** 2))
+    return jax.tree.map(lambda part: part * jnp.broadcast_to(factor, part.shape), z)
+
+
+def _overshoot(square: Array) -> Array:
+    """Turns the ramp clip(z, −1, 1) into a smooth force whose potential equals |z| on average.
+
+    It leaves a third less energy error in a trajectory than the ramp itself.
+    """
+    return 45 / 16 + square * (square * (21 / 16) - 50 / 16)
+
+
 class Potential(eqx.Module):
     """A function φ, applied to each element. A subclass needs only `value`.
 
@@ -35,6 +49,10 @@ class Potential(eqx.Module):
     """Whether φ(z) = ½ |z|²."""
     grouped: ClassVar[bool] = False
     """Whether φ takes the elements along the first axis together."""
+    walled: ClassVar[bool] = False
+    """Whether φ is infinite somewhere."""
+    opaque: ClassVar[bool] = False
+    """Whether all the term's curvature is hidden in its operator."""
 
     @abc.abstractmethod
     def value(self, z: Array) -> Array:
@@ -107,14 +125,15 @@ class Absolute(Potential):
         return _safe_root(squared_modulus(z)) if jnp.iscomplexobj(z) else jnp.abs(z)
 
     def force(self, z: Array, width: Array | float = 0.0) -> Array:
-        width = jnp.maximum(width, 1e-12)
         if jnp.iscomplexobj(z):
-            return z * jax.lax.rsqrt(jnp.maximum(squared_modulus(z), width**2))
-        return jnp.clip(z * (1 / width), -1, 1)
+            ramp = _shrunk(z, squared_modulus(z), width)
+        else:
+            ramp = jnp.clip(z * (1 / jnp.maximum(width, 1e-15)), -1, 1)
+        return ramp * _overshoot(squared_modulus(ramp))
 
     def prox(self, z: Array, step: Array) -> Array:
         if jnp.iscomplexobj(z):
-            return z - step * self.force(z, step)
+            return z - step * _shrunk(z, squared_modulus(z), step)
         return z - jnp.clip(z, -step, step)
 
     def conjugate(self, p: Array) -> Array:
@@ -140,11 +159,12 @@ class Norm(Potential):
         return _safe_root(self._square(z))
 
     def force(self, z: Any, width: Array | float = 0.0) -> Any:
-        factor = jax.lax.rsqrt(jnp.maximum(self._square(z), jnp.maximum(width, 1e-12) ** 2))
-        return jax.tree.map(lambda part: part * jnp.broadcast_to(factor, part.shape), z)
+        ramp = _shrunk(z, self._square(z), width)
+        factor = _overshoot(self._square(ramp))
+        return jax.tree.map(lambda part: part * jnp.broadcast_to(factor, part.shape), ramp)
 
     def prox(self, z: Array, step: Array) -> Array:
-        return z - step * self.force(z, step)
+        return z - step * _shrunk(z, self._square(z), step)
 
     def conjugate(self, p: Array) -> Array:
         return jnp.where(self._square(p) <= 1, 0.0, jnp.inf)
@@ -177,6 +197,7 @@ class Indicator(Potential):
     upper: Array
 
     convex = True
+    walled = True
     smooth = False
 
     def value(self, z: Array) -> Array:
@@ -193,7 +214,7 @@ class Indicator(Potential):
 
     @property
     def curvature(self) -> Array:
-        return 12 / (self.upper - self.lower) ** 2
+        return jnp.where(self.upper > self.lower, 12 / (self.upper - self.lower) ** 2, 0)
 
     @property
     def support(self) -> tuple[Array, Array]:
@@ -206,6 +227,7 @@ class Counts(Potential):
     counts: Array
 
     convex = True
+    walled = True
     smooth = False  # where nothing is counted, the minimum may lie on the wall at λ = 0
 
     def _allowed(self, rate: Array) -> Array:
@@ -289,12 +311,10 @@ class Elementwise(Potential):
 class Negative(Potential):
     """−z: the energy of a log-density that an operator has already computed."""
 
+    opaque = True
+
     def value(self, z: Array) -> Array:
         return -z
 
     def change(self, z: Array, step: Array) -> Array:
         return -step
-
-    @property
-    def curvature(self) -> float:
-        return 0.0

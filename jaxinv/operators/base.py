@@ -26,8 +26,8 @@ class Link(NamedTuple):
 
     values: tuple[Array, ...]
     slopes: tuple[Array | float, ...]
-    pick: Callable[[Array], Array] = lambda parameter: parameter
-    """Lines up an array shaped like the output with the unknowns."""
+    pick: Callable[[Array], Array] | None = None
+    """Lines up an array shaped like the output with the unknowns, if the operator can."""
 
 
 class Operator(Pytree):

@@ -53,7 +53,7 @@ class Identity(_Pointwise):
         return math.prod(self.input_shape)
 
     def links(self, x: Array, grouped: bool) -> list[Link] | None:
-        return None if grouped else [Link((x,), (1.0,))]
+        return None if grouped else [Link((x,), (1.0,), jnp.asarray)]
 
 
 class Diagonal(_Pointwise):
@@ -83,7 +83,7 @@ class Diagonal(_Pointwise):
         return jnp.max(self.weights**2)
 
     def links(self, x: Array, grouped: bool) -> list[Link] | None:
-        return None if grouped else [Link((self.weights * x,), (self.weights,))]
+        return None if grouped else [Link((self.weights * x,), (self.weights,), jnp.asarray)]
 
 
 class Mask(_Pointwise):
@@ -114,6 +114,13 @@ class Mask(_Pointwise):
     def apply_adjoint(self, y: Array) -> Array:
         # A gather is several times faster than the scatter that autodiff would write.
         return jnp.where(self.mask, y.at[self.position].get(mode="promise_in_bounds"), 0)
+
+    def links(self, x: Array, grouped: bool) -> list[Link] | None:
+        def pick(per_output: Array) -> Array:
+            return jnp.broadcast_to(per_output, self.output_shape)[self.position]
+
+        # Where there is no output, the link repeats a neighbour's and stands still.
+        return None if grouped else [Link((pick(self(x)),), (self.mask.astype(x.dtype),), pick)]
 
     def apply_gram(self, x: Array) -> Array:
         return jnp.where(self.mask, x, 0)

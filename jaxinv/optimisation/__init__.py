@@ -1,0 +1,1 @@
+"""Solvers for the minimum of an energy."""

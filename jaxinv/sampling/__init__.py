@@ -1,0 +1,1 @@
+"""Exact Markov chains, their warm-up, and the statistics streamed from them."""

@@ -1,0 +1,87 @@
+"""Effective sample sizes and R-hat from a bounded number of batch sums."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import scipy.special
+from jax import Array
+
+_OWN_DRAWS = 5
+"""The effective draws that each chain must have made itself."""
+
+
+class Moments(NamedTuple):
+    """In units of the quantity's frame."""
+
+    mean: Array
+    variance: Array
+    ess: Array
+    rhat: Array
+
+
+class Batches(NamedTuple):
+    sums: Array
+    """Shaped (batches, chains, ...). Neighbours merge whenever all are full."""
+    squares: Array
+
+
+@jax.jit(donate_argnums=0)
+def stored(batches: Batches, index: int, sums: Array, squares: Array) -> Batches:
+    """With the batch whose sums come by lane: (lanes, chains, ...) and (lanes, ...)."""
+    by_chain = sums.reshape(batches.sums.shape[1:])
+    return Batches(batches.sums.at[index].set(by_chain), batches.squares + squares.sum(0))
+
+
+@jax.jit(donate_argnums=0)
+def merged(batches: Batches) -> Batches:
+    pairs = batches.sums[::2] + batches.sums[1::2]
+    return batches._replace(sums=jnp.concatenate([pairs, jnp.zeros_like(pairs)]))
+
+
+@jax.jit
+def moments(batches: Batches, full: int, batch_size: int, draws: int) -> Moments:
+    """From `full` whole batches, and what is left of each chain's `draws` in the next slot."""
+    chains = batches.sums.shape[1]
+    count = chains * draws
+
+    def add_up(weigh: jax.tree_util.Partial, start: Array) -> Array:
+        return jax.lax.fori_loop(0, full + 1, lambda i, sum_: sum_ + weigh(i), start)
+
+    zero = jnp.zeros(batches.sums.shape[1:])
+    slot = lambda i: jnp.where(i < len(batches.sums), batches.sums[i], 0)  # noqa: E731
+    mean = add_up(slot, zero).sum(0) / count
+    variance = jnp.maximum(batches.squares / count - mean**2, 0) * (
+        count / jnp.maximum(count - 1, 1)
+    )
+
+    def deviation(i: Array) -> Array:
+        return jnp.where(i < full, slot(i) / batch_size - mean, 0)
+
+    between_batches = add_up(lambda i: deviation(i) ** 2, zero).sum(0) / jnp.maximum(
+        chains * full - 1, 1
+    )
+    # Batches shorter than the chain's memory understate the error. This factor is right at both
+    # ends for an exponential autocorrelation, and adds no noise of its own.
+    share = jnp.minimum(between_batches / variance, 0.999)
+    ess = count / (batch_size * share) * (1 - share) / (1 - share / 2)
+    ess = jnp.clip(ess, 1, count)
+
+    half = jnp.maximum(full // 2, 1)
+    first = add_up(lambda i: deviation(i) * (i < half), zero) / half
+    second = add_up(lambda i: deviation(i) * (i >= full - half), zero) / half
+    between_halves = (first**2 + second**2).sum(0) / (2 * chains - 1)
+    within = jnp.maximum(variance - between_halves * (1 - 1 / (2 * chains)), 0)
+    rhat = jnp.sqrt(1 + jnp.maximum(between_halves / within - 1 / (half * batch_size), -0.5))
+    still = variance == 0
+    return Moments(mean, variance, jnp.where(still, 1, ess), jnp.where(still, 1, rhat))
+
+
+def required_ess(target_ess: float, chains: int) -> float:
+    return max(target_ess, _OWN_DRAWS * chains)
+
+
+def chance_rhat(ess: float, chains: int) -> float:
+    """The split R-hat that well-mixed chains of this ESS exceed one time in two hundred."""
+    halves = 2 * chains
+    return float((1 + halves / ess * scipy.special.chdtri(halves - 1, 0.005) / (halves - 1)) ** 0.5)

@@ -1,0 +1,87 @@
+"""What the driver asks of a sampler."""
+
+import abc
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, ClassVar, NamedTuple, Self
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxinv.energy import Energy
+
+Hyperparameters = Mapping[str, Any]
+
+
+class Info(NamedTuple):
+    acceptance: Array
+    diverged: Array
+
+
+class Kernel(eqx.Module):
+    """One exact transition of x, given the hyperparameters.
+
+    `init`, `step`, `position` and `observe` are compiled, and see one chain. The other methods
+    run on the host during warm-up, and return a kernel of the same structure.
+    """
+
+    name: ClassVar[str]
+    longest: ClassVar[float]
+    """The most steps that a trajectory may have on average."""
+    correlation: ClassVar[float]
+    """The correlation between successive draws at which the sampler is most efficient."""
+
+    length: eqx.AbstractVar[Array]
+    """The mean length of a trajectory, in the kernel's own units."""
+
+    @classmethod
+    @abc.abstractmethod
+    def build(cls, energy: Energy, given: Hyperparameters, centre: Array) -> Self:
+        """An untuned kernel for draws near `centre`, and hyperparameters near `given`."""
+
+    @abc.abstractmethod
+    def init(self, key: Array, x: Array) -> Any:
+        """The state of a chain that starts at or near x."""
+
+    @abc.abstractmethod
+    def step(
+        self, key: Array, state: Any, given: Hyperparameters, jitter: Array
+    ) -> tuple[Any, Info]:
+        """The next state. `jitter`, in [0, 1), is common to all chains, to keep them in step."""
+
+    @abc.abstractmethod
+    def position(self, state: Any) -> Array: ...
+
+    def observe(self, state: Any, given: Hyperparameters) -> tuple[Array, ...]:
+        """What `refitted` learns from."""
+        return ()
+
+    def paced(self, acceptance: float | None, agility: float, forgiving: float) -> Self:
+        """The kernel for the next warm-up transition, given the last one's mean acceptance."""
+        return self
+
+    def refitted(self, observations: tuple[np.ndarray, ...]) -> Self:
+        """The kernel after a window, given `observe` with leading axes (times, chains)."""
+        return self
+
+    def on_target(self, acceptance: float) -> bool:
+        return True
+
+    @property
+    def steps(self) -> float:
+        """The mean number of steps in a trajectory."""
+        return float(self.length)
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy in which each changed array keeps its type, so that nothing is recompiled."""
+        for name, value in changes.items():
+            if isinstance(value, int | float | np.generic | np.ndarray):
+                changes[name] = jnp.asarray(np.asarray(value, getattr(self, name).dtype))
+        return dataclasses.replace(self, **changes)
+
+
+def jittered_steps(mean: Array, jitter: Array) -> Array:
+    """From half to one and a half times `mean`, so that no period of the motion resonates."""
+    return jnp.maximum(jnp.round(mean * (0.5 + jitter)).astype(jnp.int32), 1)

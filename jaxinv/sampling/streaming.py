@@ -1,0 +1,82 @@
+"""Sums, histograms and thinned draws, gathered inside the compiled loop in constant memory."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxinv.marginals import bin_index
+
+LARGE = 2**20
+"""Above this many unknowns, histograms are coarser and count in 16 bits."""
+
+
+def histogram_layout(size: int) -> tuple[int, np.dtype]:
+    if size > LARGE:
+        return 32, np.dtype(np.uint16)
+    return (1024 if size <= 2**10 else 256 if size <= 2**14 else 64), np.dtype(np.uint32)
+
+
+class Frame(NamedTuple):
+    """Roughly where a quantity lies. Sums about it stay accurate, and the bins follow it."""
+
+    origin: Array
+    scale: Array
+
+
+class Stream(NamedTuple):
+    """What a group of chains has seen of one quantity, in units of its frame."""
+
+    sums: Array
+    """For each chain, since the current batch began."""
+    squares: Array
+    """Over all the chains, since the current batch began."""
+    least: Array
+    most: Array
+    counts: Array
+    kept: Array
+
+    @classmethod
+    def empty(cls, values: Array, slots: int) -> "Stream":
+        """For values shaped (chains, ...), with room for `slots` draws from each chain."""
+        shape = values.shape[1:]
+        bins, dtype = histogram_layout(math.prod(shape))
+        return cls(
+            jnp.zeros_like(values),
+            jnp.zeros(shape),
+            jnp.full(shape, jnp.inf, values.dtype),
+            jnp.full(shape, -jnp.inf, values.dtype),
+            jnp.zeros((math.prod(shape), bins), dtype),
+            jnp.zeros((slots, *values.shape), values.dtype),
+        )
+
+    def added(self, values: Array, frame: Frame, slot: Array) -> "Stream":
+        """The stream with one more draw from each chain, which also overwrites `slot`."""
+        standard = (values - frame.origin) / frame.scale
+        size, bins = self.counts.shape
+        index = bin_index(standard, bins).reshape(len(values), size)
+        counts = self.counts.at[jnp.arange(size)[None], index].add(
+            1, mode="promise_in_bounds", unique_indices=len(values) == 1
+        )
+        kept = self.kept
+        if len(kept):
+            kept = jax.lax.dynamic_update_index_in_dim(kept, values, slot, 0)
+        return Stream(
+            self.sums + standard,
+            self.squares + (standard**2).sum(0),
+            jnp.minimum(self.least, values.min(0)),
+            jnp.maximum(self.most, values.max(0)),
+            counts,
+            kept,
+        )
+
+    def next_batch(self) -> "Stream":
+        return self._replace(sums=jnp.zeros_like(self.sums), squares=jnp.zeros_like(self.squares))
+
+    def thinned(self) -> "Stream":
+        """Every second kept draw moves to the front, to make room."""
+        half = self.kept[1::2]
+        return self._replace(kept=self.kept.at[: len(half)].set(half))

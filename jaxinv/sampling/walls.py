@@ -1,0 +1,36 @@
+"""A change of variables that keeps Hamiltonian trajectories inside a box."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+
+class SoftWalls(eqx.Module):
+    """Maps all real z into the box. A few times `softness` inside it, the map is the identity,
+
+    so a mass matrix made for x stays apt. Bounds may be infinite, or equal.
+    """
+
+    lower: Array
+    upper: Array
+    softness: Array
+
+    def _excesses(self, z: Array) -> tuple[Array, Array]:
+        return (self.lower - z) / self.softness, (z - self.upper) / self.softness
+
+    def inside(self, z: Array) -> Array:
+        below, above = (jnp.log1p(jnp.exp(-jnp.abs(excess))) for excess in self._excesses(z))
+        x = jnp.clip(z, self.lower, self.upper) + self.softness * (below - above)
+        return jnp.clip(x, self.lower, self.upper)
+
+    def energies(self, z: Array) -> Array:
+        """−log of the map's derivative, up to a constant."""
+        below, above = self._excesses(z)
+        return jax.nn.softplus(below) + jax.nn.softplus(above)
+
+    def pull_back(self, z: Array, gradient: Array) -> Array:
+        """The gradient in z of U(inside(z)) + `energies`, given U's gradient in x."""
+        below, above = map(jax.nn.sigmoid, self._excesses(z))
+        slope = (1 - below) * (1 - above) * -jnp.expm1((self.lower - self.upper) / self.softness)
+        return slope * gradient + (above - below) / self.softness

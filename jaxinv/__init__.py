@@ -4,11 +4,12 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from jaxinv import bayesnet, likelihoods, operators, potentials, priors
+    from jaxinv import bayesnet, decisions, likelihoods, noise, operators, potentials, priors
     from jaxinv.energy import Term
     from jaxinv.estimators import cm_estimate, map_estimate
-    from jaxinv.results import CMEstimate, ConvergenceWarning, MAPEstimate
+    from jaxinv.files.estimates import load
     from jaxinv.posterior import Posterior
+    from jaxinv.results import CMEstimate, ConvergenceWarning, MAPEstimate
     from jaxinv.unknown import Unknown
 
 # Names load on first use, so that the command line's help needs no JAX.
@@ -20,19 +21,23 @@ _HOMES = {
     "Term": "energy",
     "Unknown": "unknown",
     "cm_estimate": "estimators",
+    "load": "files.estimates",
     "map_estimate": "estimators",
 }
 __all__ = [
     "CMEstimate",
     "ConvergenceWarning",
     "MAPEstimate",
-    "cm_estimate",
-    "map_estimate",
     "Posterior",
     "Term",
     "Unknown",
     "bayesnet",
+    "cm_estimate",
+    "decisions",
     "likelihoods",
+    "load",
+    "map_estimate",
+    "noise",
     "operators",
     "potentials",
     "priors",

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from jax import Array
 
+from jaxinv.posterior import Posterior
 from jaxinv.summaries import Summary
 
 
@@ -53,6 +54,8 @@ class CMEstimate(Summary):
     diagnostics: dict[str, float]
     settings: dict[str, Any]
     """What the call was given, as plain numbers, strings and lists."""
+    posterior: Posterior | None = None
+    """The model. A result read from a file has only its record, in `model`."""
 
     @property
     def hyperparameters(self) -> dict[str, np.ndarray]:

@@ -1,4 +1,4 @@
-"""Find the centre of rotation of a parallel-beam scan from its sinogram."""
+"""Find the centre of rotation of a scan from its sinogram."""
 
 import warnings
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 import scipy.ndimage
 import scipy.signal
 
-from jaxinv.operators.geometry import as_degrees
+from jaxinv.operators.geometry import as_degrees, as_length
 from jaxinv.operators.readings import live_views
 
 _LEAST_BINS = 16
@@ -17,17 +17,21 @@ _AIR = 0.03
 """Readings below this fraction of the largest are taken for air."""
 
 
-def find_centre(sinogram: Any, degrees: Any) -> float:
-    """The bin under the axis of rotation, as `ParallelBeam` takes it in `centre`.
+def find_centre(sinogram: Any, degrees: Any, *, focal_length: float | None = None) -> float:
+    """The bin under the axis of rotation, as `ParallelBeam` and `FanBeam` take it in `centre`.
 
     `sinogram` holds the line integrals, of shape (views, detectors), of a scan over 180° or more.
     A masked array marks dead readings. The axis must lie in the detector's middle four fifths.
+    For a fan beam, give the distance from the source to the detector, in bins, as `focal_length`;
+    its scan must be longer by the fan's angle.
     """
     degrees = as_degrees(degrees)
     live, views = live_views(sinogram, len(degrees))
     degrees, bins = degrees[live], views.shape[1]
     if bins < _LEAST_BINS or not np.ptp(views, axis=1).any():
         raise ValueError(f"`sinogram` must show an object, on at least {_LEAST_BINS} bins.")
+    if focal_length is not None:
+        views, degrees = _parallel_views(views, degrees, as_length(focal_length, "focal_length"))
     seam = _seam(degrees)
     if seam > _NARROW_SEAM_DEGREES and (mass := _whole_object(views)) is not None:
         return _from_moments(mass, degrees)
@@ -39,6 +43,28 @@ def find_centre(sinogram: Any, degrees: Any) -> float:
         )
     # Detail finer than the object's motion across the seam would only mislead.
     return _from_mirror(views, degrees, max(min(np.deg2rad(seam) * bins / 2, bins / 16), 1))
+
+
+def _parallel_views(
+    views: np.ndarray, degrees: np.ndarray, focal_length: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """A fan's rays, regrouped by direction. Taking the middle for the axis only turns them all."""
+    bins = views.shape[1]
+    fan = np.rad2deg(np.arctan((np.arange(bins) - (bins - 1) / 2) / focal_length))
+    angles = np.sort(degrees % 360)
+    gaps = np.diff(angles, append=angles[0] + 360)
+    if gaps.max() > 2.5 * np.median(gaps):  # near its ends, a short scan lacks some of the rays
+        start = angles[(np.argmax(gaps) + 1) % len(angles)]
+        degrees = (degrees - start) % 360
+        first, last = fan[-1], max(degrees.max() + fan[0], fan[-1])
+        directions = np.linspace(first, last, len(degrees))
+    else:
+        directions = degrees
+    columns = [
+        np.interp(directions + turn, degrees, column, period=360)
+        for turn, column in zip(fan, views.T, strict=True)
+    ]
+    return np.stack(columns, axis=1), directions
 
 
 def _seam(degrees: np.ndarray) -> float:

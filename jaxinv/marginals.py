@@ -70,7 +70,8 @@ class Histogram(Marginals):
         share = (rank - upto + inside) / inside
         # In a tail the distribution function is much straighter on the logit scale.
         low, middle, high = (
-            scipy.special.logit(np.clip(r / draws, 1e-12, 1 - 1e-12)) for r in (upto - inside, rank, upto)
+            scipy.special.logit(np.clip(r / draws, 1e-12, 1 - 1e-12))
+            for r in (upto - inside, rank, upto)
         )
         interior = np.minimum(upto - inside, draws - upto) > inside / 4
         share = np.where(interior, (middle - low) / (high - low), share)

@@ -2,14 +2,21 @@
 
 import dataclasses
 import functools
+import os
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jax import Array
 
+from jaxinv.diagnostics import residuals
+from jaxinv.environment import current_environment
 from jaxinv.posterior import Posterior
-from jaxinv.summaries import Summary
+from jaxinv.report import Report, report
+from jaxinv.summaries import Summary, simultaneous_chains
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class ConvergenceWarning(UserWarning):
@@ -56,8 +63,80 @@ class CMEstimate(Summary):
     """What the call was given, as plain numbers, strings and lists."""
     posterior: Posterior | None = None
     """The model. A result read from a file has only its record, in `model`."""
+    model: dict[str, Any] | None = None
+    """In a result read from a file: the model's classes, settings and arrays."""
+    environment: dict[str, Any] = dataclasses.field(default_factory=current_environment)
+    """The versions, the device and the precision of the run."""
 
     @property
     def hyperparameters(self) -> dict[str, np.ndarray]:
         """Draws of each unknown parameter, by name."""
         return {name: self.tracked[name].draws for name in self.settings["unknowns"]}
+
+    def summary(self) -> Report:
+        """The verdict in plain words, and the diagnostics behind it."""
+        return report(self)
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+    def plot(self, level: float = 0.95) -> "Figure":
+        """The data, the mean and the intervals: a band for a signal, their width for an image."""
+        from jaxinv import plots
+
+        return plots.estimate(self, level)
+
+    def plot_trace(self) -> "Figure":
+        """The chains of the slowest and of a typical unknown, and of what else was tracked."""
+        from jaxinv import plots
+
+        return plots.traces(self)
+
+    def plot_ess(self) -> "Figure":
+        """Maps of the effective sample size and of R-hat."""
+        from jaxinv import plots
+
+        return plots.mixing(self)
+
+    def plot_residuals(self, posterior: Posterior | None = None, likelihood: int = 0) -> "Figure":
+        """One likelihood's standardised residuals. A result from a file needs its `posterior`."""
+        from jaxinv import plots
+
+        posterior = posterior or self.posterior
+        if not isinstance(posterior, Posterior):
+            raise TypeError("Pass the model as `posterior`: a file holds only a record of it.")
+        names = self.settings["unknowns"]
+        posterior = posterior.given({name: self.tracked[name].quantile(0.5) for name in names})
+        at_mean = residuals(posterior, self.mean, likelihood)
+        at_draw = residuals(posterior, self.draws[-1], likelihood) if self.chains.size else None
+        return plots.residuals(self, at_mean, at_draw)
+
+    def to_arviz(self) -> Any:
+        """The kept draws of x and of all that was tracked, as ArviZ's own container.
+
+        A complex x becomes `x_real` and `x_imag`. This needs `pip install jaxinv[arviz]`.
+        """
+        import arviz
+
+        kept = {name: s for name, s in {"x": self, **self.tracked}.items() if s.chains.size}
+        if not kept:
+            raise ValueError("ArviZ needs kept draws: run `cm_estimate` with a larger `keep`.")
+        chains = simultaneous_chains(kept)
+        if np.iscomplexobj(chains.get("x", 0)):
+            x = chains.pop("x")
+            chains = {"x_real": x.real, "x_imag": x.imag, **chains}
+        groups = {"posterior": chains}
+        if self.data is not None:
+            groups["observed_data"] = {"data": self.data}
+        if arviz.__version__.startswith("0."):
+            return arviz.from_dict(**groups)  # type: ignore[arg-type]
+        return arviz.from_dict(groups)
+
+    def save(self, path: str | os.PathLike) -> None:
+        """Write the result and a record of its model to one file, for `jaxinv.load`."""
+        from jaxinv.files.estimates import save
+
+        save(self, path)

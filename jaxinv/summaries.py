@@ -1,6 +1,7 @@
 """What is known of the posterior of one array."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -39,7 +40,9 @@ class Summary:
     @property
     def draws(self) -> np.ndarray:
         """The kept draws of all chains, shaped (draws, ...)."""
-        return self.chains.reshape(-1, *self.chains.shape[2:]) if self.chains.size else self.chains[0]
+        return (
+            self.chains.reshape(-1, *self.chains.shape[2:]) if self.chains.size else self.chains[0]
+        )
 
     def _joined(self, parts: np.ndarray) -> np.ndarray:
         return parts[0] + 1j * parts[1] if np.iscomplexobj(self.mean) else parts
@@ -72,5 +75,20 @@ class Summary:
             down = centre - self.marginals.quantile(below)
             up = self.marginals.quantile(below + level) - centre
             low, high = np.where(down > up, below, low), np.where(down > up, high, below)
-        radius = self._joined(np.where(low == 0, up, np.where(high == outside, down, (down + up) / 2)))
+        radius = self._joined(
+            np.where(low == 0, up, np.where(high == outside, down, (down + up) / 2))
+        )
         return about - radius, about + radius
+
+
+def simultaneous_chains(summaries: Mapping[str, Summary]) -> dict[str, np.ndarray]:
+    """The kept draws of several quantities of one run, at the times when all were kept.
+
+    Each quantity keeps the last draw of every 2ᵏ, for a k of its own.
+    """
+    length = min(summary.chains.shape[1] for summary in summaries.values())
+    aligned = {}
+    for name, summary in summaries.items():
+        step = 2 ** ((summary.chains.shape[1] // length).bit_length() - 1)
+        aligned[name] = summary.chains[:, step - 1 :: step][:, :length]
+    return aligned

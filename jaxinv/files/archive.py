@@ -1,0 +1,124 @@
+"""A tree of plain values and arrays in one file: a ZIP of `contents.json` and .npy members."""
+
+import contextlib
+import hashlib
+import json
+import os
+import secrets
+import shutil
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+FORMAT = 1
+_CONTENTS = "contents.json"
+_ARRAY = "$array"
+_DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, tokenize.TokenError, SyntaxError, EOFError),
+    *(KeyError, TypeError, ValueError, RuntimeError, OSError),
+)
+"""What the readers of ZIP, JSON and .npy raise on bytes that are not what was written."""
+
+
+def as_path(path: Any, name: str) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"`{name}` must be a file's path, not {type(path).__name__}.")
+    path = Path(path).expanduser()
+    if path.exists() and not path.is_file():
+        raise ValueError(f"`{name}` must name a file, but {path} is a folder or a device.")
+    return path
+
+
+def _draft_prefix(target: Path) -> str:
+    return f".jaxinv-draft-{hashlib.sha256(os.fsencode(target.name)).hexdigest()[:16]}-"
+
+
+@contextlib.contextmanager
+def _draft(path: Path) -> Iterator[Path]:
+    """A name beside the file, so that renaming is atomic. Nothing is left there afterwards."""
+    target = path.resolve()
+    draft = target.with_name(_draft_prefix(target) + secrets.token_hex(8))
+    try:
+        try:
+            yield draft
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        kept = " The earlier file is unchanged." if target.exists() else ""
+        raise OSError(error.errno, f"Cannot write {path}: {error.strerror}.{kept}") from error
+
+
+def prepare(path: Path) -> None:
+    """Fail now if `write` could not start, and delete the drafts that killed writers left."""
+    with _draft(path) as draft:
+        for stale in draft.parent.glob(_draft_prefix(path.resolve()) + "*"):
+            stale.unlink(missing_ok=True)
+        draft.touch()
+
+
+def _pack(stream: IO[bytes], contents: dict[str, Any]) -> None:
+    with zipfile.ZipFile(stream, "w") as archive:
+
+        def member(value: Any) -> dict[str, str]:
+            name = f"{len(archive.filelist)}.npy"
+            with archive.open(name, "w", force_zip64=True) as file:
+                np.lib.format.write_array(file, np.asarray(value), allow_pickle=False)
+            return {_ARRAY: name}
+
+        archive.writestr(zipfile.ZipInfo(_CONTENTS), json.dumps(contents, default=member, indent=1))
+
+
+def write(path: Path, kind: str, contents: dict[str, Any]) -> None:
+    """Replace the file whole, or not at all."""
+    with _draft(path) as draft:
+        with draft.open("xb") as stream:
+            if path.exists():
+                shutil.copymode(path, draft)
+            _pack(stream, {"jaxinv": kind, "format": FORMAT, **contents})
+            stream.flush()
+            os.fsync(stream.fileno())
+        draft.replace(path.resolve())
+
+
+@contextlib.contextmanager
+def undamaged(path: Path, kind: str) -> Iterator[None]:
+    """Turns whatever goes wrong in making sense of a file into one clear error."""
+    try:
+        yield
+    except _DAMAGE as error:
+        raise ValueError(
+            f"{path} is not a whole jaxinv {kind}: it is cut off, damaged or another kind of "
+            f"file ({error}). It has been left as it is."
+        ) from None
+
+
+def _unpack(archive: zipfile.ZipFile) -> dict[str, Any]:
+    def array(node: dict[str, Any]) -> Any:
+        if not isinstance(node.get(_ARRAY), str):
+            return node
+        with archive.open(node[_ARRAY]) as file:
+            found = np.lib.format.read_array(file, allow_pickle=False)
+            if file.read(1):  # the checksum is compared only at a member's end
+                raise ValueError(f"{node[_ARRAY]} is longer than its array")
+            return found
+
+    return json.loads(archive.read(_CONTENTS), object_hook=array)
+
+
+def read(path: Path, kind: str) -> dict[str, Any]:
+    with path.open("rb") as stream, undamaged(path, kind), zipfile.ZipFile(stream) as archive:
+        contents = _unpack(archive)
+        found, version = contents["jaxinv"], contents["format"]
+    if version != FORMAT:
+        raise ValueError(f"{path} has format {version}, not {FORMAT}: upgrade jaxinv to read it.")
+    if found != kind:
+        raise ValueError(
+            f"{path} is a jaxinv {found}. `load` reads what `save` wrote, and "
+            "`cm_estimate(checkpoint=...)` resumes a checkpoint; give each a file of its own."
+        )
+    return contents

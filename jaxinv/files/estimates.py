@@ -1,0 +1,53 @@
+"""Results on disk."""
+
+import dataclasses
+import os
+from typing import Any
+
+from jaxinv.files import archive
+from jaxinv.files.records import record
+from jaxinv.marginals import Histogram, Normal
+from jaxinv.results import CMEstimate
+from jaxinv.summaries import Summary
+
+_KIND = "estimate"
+_MARGINALS: dict[str, Any] = {"histogram": Histogram, "normal": Normal}
+_ARRAYS = ("mean", "std", "mcse", "ess", "rhat", "chains")
+_PLAIN = (
+    *("method", "converged", "message", "region", "data"),
+    *("diagnostics", "settings", "environment"),
+)
+
+
+def _packed(summary: Summary) -> dict[str, Any]:
+    marginals: Any = summary.marginals
+    (kind,) = (name for name, cls in _MARGINALS.items() if isinstance(marginals, cls))
+    fields = {f.name: getattr(marginals, f.name) for f in dataclasses.fields(marginals)}
+    arrays = {name: getattr(summary, name) for name in _ARRAYS}
+    return record(arrays | {"marginals": {"kind": kind, **fields}})
+
+
+def _unpacked(packed: dict[str, Any]) -> dict[str, Any]:
+    marginals = _MARGINALS[packed["marginals"].pop("kind")](**packed["marginals"])
+    return {name: packed[name] for name in _ARRAYS} | {"marginals": marginals}
+
+
+def save(cm: CMEstimate, path: str | os.PathLike) -> None:
+    contents = {name: getattr(cm, name) for name in _PLAIN} | {
+        "x": _packed(cm),
+        "tracked": {name: _packed(summary) for name, summary in cm.tracked.items()},
+        "model": cm.model if cm.posterior is None else record(cm.posterior),
+    }
+    archive.write(archive.as_path(path, "path"), _KIND, contents)
+
+
+def load(path: str | os.PathLike) -> CMEstimate:
+    """The result that `CMEstimate.save` wrote. Nothing in the file is executed."""
+    path = archive.as_path(path, "path")
+    contents = archive.read(path, _KIND)
+    with archive.undamaged(path, _KIND):
+        return CMEstimate(
+            **_unpacked(contents["x"]),
+            **{name: contents[name] for name in (*_PLAIN, "model")},
+            tracked={name: Summary(**_unpacked(s)) for name, s in contents["tracked"].items()},
+        )

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxinv.checks import Shape
+from jaxinv.hashing import hashed_uniform
 
 _MARGIN = 1.05
 
@@ -34,10 +35,7 @@ def eigenvalue_bound(
         diagonal = jnp.sum(image * direction)
         return (basis, image - diagonal * basis), jnp.stack([diagonal, norm])
 
-    # Any equidistributed start will do, and this one compiles much faster than a generator.
-    index = jnp.arange(1, 1 + jnp.zeros(shape).size, dtype=jnp.uint32).reshape(shape)
-    scrambled = (index * index + index) * jnp.uint32(2654435761)
-    start = (scrambled ^ (scrambled >> 15)) * jnp.uint32(2246822519) / 2.0**32 - 0.5
+    start = hashed_uniform(jnp.array([1, 2], jnp.uint32), shape) - 0.5
     _, entries = jax.lax.scan(step, (jnp.zeros(shape), start), length=steps)
     tridiagonal = jnp.diag(entries[:, 0]) + jnp.diag(entries[1:, 1], -1)
     return _MARGIN * jnp.linalg.eigvalsh(tridiagonal, symmetrize_input=False)[-1]

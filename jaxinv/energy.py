@@ -65,10 +65,6 @@ class Term(eqx.Module):
         """Whether all elements count alike."""
         return self.weight is None and jnp.ndim(self.scale) == 0
 
-    @property
-    def diagonal_in_fourier(self) -> bool:
-        return self.quadratic and self.uniform and self.operator.circulant
-
     def argument(self, output: Array) -> Array:
         """What φ is applied to, when A gives `output`."""
         return self.scale * (output if self.offset is None else output + self.offset)
@@ -239,13 +235,14 @@ class Energy(eqx.Module):
         zero = jnp.zeros(jax.eval_shape(lambda: to_fourier(x, grid)).shape)
         return total((t.curvature.mean() * t.gram_spectrum(x, grid) for t in self.terms), zero)
 
+    def separates(self, term: Term, grid: Shape) -> bool:
+        """Whether the term's Hessian is diagonal in the Fourier basis of `grid`."""
+        return term.quadratic and term.uniform and term.operator.circulant and grid == self.shape
+
     def split_fourier(self, grid: Shape) -> tuple[Array, Array, "Energy"]:
         """(Q, g, rest), where the gradient's spectrum is Q x̂ + g plus that of `rest`."""
         zero = jnp.zeros(self.shape)
-
-        def separable(term: Term) -> bool:
-            return term.diagonal_in_fourier and grid == self.shape
-
+        separable = functools.partial(self.separates, grid=grid)
         diagonal = self.only(separable)
         slope = to_fourier(diagonal.gradient(zero), grid) if diagonal.terms else jnp.zeros(())
         return diagonal.spectrum(zero, grid), slope, self.without(separable)

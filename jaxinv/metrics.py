@@ -139,7 +139,9 @@ class FourierMetric(Metric):
         ]
         reach = (400 / len(moves)) ** (1 / gain.ndim) / 3
         modes = ["wrap"] * (gain.ndim - 1) + ["mirror"]
-        gain = gain * _balance(*(scipy.ndimage.gaussian_filter(p, reach, mode=modes) for p in powers))
+        gain = gain * _balance(
+            *(scipy.ndimage.gaussian_filter(p, reach, mode=modes) for p in powers)
+        )
         gain = _made_even(gain.astype(self.gain.dtype), self.grid)
         scales = None if scales is None else jnp.asarray(scales)
         return FourierMetric(self.shape, jnp.asarray(gain), scales, self.grid)
@@ -170,7 +172,9 @@ def _balance(move_power: np.ndarray, pull_power: np.ndarray) -> np.ndarray:
 
 def _power(matrix: np.ndarray, exponent: float) -> np.ndarray:
     values, vectors = np.linalg.eigh(matrix)
-    return vectors * np.maximum(np.abs(values), 1e-14 * np.abs(values).max()) ** exponent @ vectors.T
+    return (
+        vectors * np.maximum(np.abs(values), 1e-14 * np.abs(values).max()) ** exponent @ vectors.T
+    )
 
 
 def floored(spectrum: Array) -> Array:
@@ -180,7 +184,7 @@ def floored(spectrum: Array) -> Array:
 
 
 @jax.jit
-def _fourier_gain(energy: Energy, x: Array) -> Array:
+def fourier_gain(energy: Energy, x: Array) -> Array:
     return jax.lax.rsqrt(floored(energy.spectrum(x, energy.grid)))
 
 
@@ -230,4 +234,4 @@ def structural_metric(energy: Energy, x: Array, *, per_pixel: bool = False) -> M
     if is_small(energy):
         return _dense_metric(energy, x)
     scales = jnp.asarray(np.ones(energy.shape, x.dtype)) if per_pixel else None
-    return FourierMetric(energy.shape, _fourier_gain(energy, x), scales, energy.grid)
+    return FourierMetric(energy.shape, fourier_gain(energy, x), scales, energy.grid)

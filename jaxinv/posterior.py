@@ -165,7 +165,7 @@ class Posterior(Factor):
             scale = 30 / _spread(factor)
         else:
             measured = [f for f in self.likelihoods if isinstance(f, Measurement)]
-            scale = 10 / _unknown_spread(measured[0]) if measured else jnp.ones(())
+            scale = 4 / _unknown_spread(measured[0]) if measured else jnp.ones(())
         (term,) = (term for term in factor.terms(self.shape) if term.unknown is not None)
         typical = jnp.mean(scale / term.scale) ** (1 / term.power)
         return jax.tree.map(

@@ -19,7 +19,7 @@ class Iterate(NamedTuple):
     iterations: int
     error: float
     """An estimate of U(x) − min U."""
-    duals: tuple[Array, ...] | None = None
+    duals: tuple[Array | None, ...] | None = None
     """For each term, a slope with respect to its operator's output, if the solver has them."""
 
 

@@ -10,7 +10,8 @@ import optax
 from jax import Array
 
 from jaxinv.clock import Clock
-from jaxinv.energy import Energy
+from jaxinv.energy import Energy, is_bound
+from jaxinv.memory import require_memory, working_values
 from jaxinv.optimisation.common import Iterate, default_start
 from jaxinv.optimisation.first_order import optax_iterates
 from jaxinv.optimisation.quasi_newton import (
@@ -18,7 +19,7 @@ from jaxinv.optimisation.quasi_newton import (
     needs_envelope,
     quasi_newton_iterates,
 )
-from jaxinv.optimisation.splitting import split_iterates, splits
+from jaxinv.optimisation.splitting import has_dual, split_iterates
 
 _MOST_ITERATIONS = 200_000
 _PATIENCE = 3000
@@ -28,7 +29,7 @@ class Minimum(NamedTuple):
     x: Array
     iterations: int
     method: str
-    duals: tuple[Array, ...] | None
+    duals: tuple[Array | None, ...] | None
     failure: str | None
     """Why the run did not converge, and what to do."""
 
@@ -60,12 +61,25 @@ def _follow(
 
 
 def checked_start(energy: Energy, x0: Array | None) -> Array:
+    require_memory(working_values(energy), "Use a coarser grid, or solve it in parts.")
     if x0 is None:
         return default_start(energy)
     x0 = energy.project(x0)
     if not math.isfinite(jax.jit(Energy.value)(energy, x0)):
         raise ValueError("The density is zero or NaN at `x0`. Start inside the support.")
     return x0
+
+
+def _solver(energy: Energy, start: Array, clock: Clock) -> tuple[str, Iterator[Iterate]]:
+    rough = energy.only(needs_envelope)
+    if not rough.terms:
+        return "l-bfgs", quasi_newton_iterates(energy, start, clock)
+    walled = any(term.potential.walled for term in energy.without(is_bound).terms)
+    interior = default_start(energy) if walled and energy.convex else start
+    kinked = rough.without(is_bound).terms
+    if all(map(has_dual, rough.terms if kinked else energy.terms)):
+        return "splitting", split_iterates(energy, start, interior, clock)
+    return "multipliers", multiplier_iterates(energy, start, interior, clock)
 
 
 def minimise(
@@ -76,15 +90,7 @@ def minimise(
     most_iterations: int = _MOST_ITERATIONS,
 ) -> Minimum:
     """Find x with U(x) − min U ≤ tol × size: a local minimum where U is not convex."""
-    smooth = all(term.potential.smooth for term in energy.terms)
-    walled = any(term.potential.walled for term in energy.terms)
-    interior = default_start(energy) if walled and energy.convex else start
-    if splits(energy) and not smooth:
-        method, iterates = "splitting", split_iterates(energy, start, interior, clock)
-    elif any(map(needs_envelope, energy.terms)):
-        method, iterates = "multipliers", multiplier_iterates(energy, start, interior, clock)
-    else:
-        method, iterates = "l-bfgs", quasi_newton_iterates(energy, start, clock)
+    method, iterates = _solver(energy, start, clock)
     # The error is an estimate. Where more iterations cost next to nothing, leave a wide margin.
     margin = min(max(energy.size / 30_000, 0.02), 1)
     result, failure = _follow(iterates, start, margin * tol * energy.size, most_iterations, clock)

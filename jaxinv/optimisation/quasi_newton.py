@@ -16,7 +16,7 @@ from jaxinv.optimisation.common import Iterate, estimated_error, feasible, windo
 from jaxinv.potentials import Potential, squared_modulus
 
 _MEMORY = 10
-_STEPS_PER_MULTIPLIER = 6
+_STEPS_PER_MULTIPLIER = 15
 _TRIALS = 40
 _MOST_STIFFENING = 1000
 
@@ -211,7 +211,7 @@ def multiplier_iterates(
     """A few L-BFGS steps on the augmented Lagrangian between updates of its multipliers."""
     relaxed = _relax(energy, x)
     allowed, iterations, stiffness, stiffening = x, 0, 1.0, 1.0
-    for turn, rounds in enumerate(windows(first=2)):
+    for turn, rounds in enumerate(windows(first=1)):
         if _is_due(turn) or stiffening > 1:
             metric = structural_metric(relaxed, x)
         before, stiffening = allowed, 1.0

@@ -1,8 +1,9 @@
-"""A self-tuning splitting method for convex energies with kinks or walls.
+"""A self-tuning splitting method for energies with convex kinks or walls.
 
 It is the over-relaxed primal–dual method of Chambolle and Pock, with a preconditioner that is
 diagonal in Fourier space. For periodic operators that is ADMM with an exact FFT solve; for all
-others it costs the same and still converges to the exact minimum.
+others it still converges to the exact minimum. Smooth terms without a prox enter through their
+gradients, as in the method of Condat and Vũ.
 """
 
 import functools
@@ -23,32 +24,39 @@ from jaxinv.operators.convolution import from_fourier, to_fourier
 from jaxinv.optimisation.common import Iterate, estimated_error, feasible, windows
 from jaxinv.potentials import squared_modulus
 
-_RELAXATION = 1.8
 
-
-def splits(energy: Energy) -> bool:
-    return all(term.convex and term.potential.provides("prox") for term in energy.terms)
+def has_dual(term: Term) -> bool:
+    return term.convex and term.potential.provides("prox")
 
 
 class _Problem(NamedTuple):
     split: Energy
     """The terms that get a dual variable."""
+    spectra: tuple[Array, ...]
     curvature: Array
     slope: Array
-    """The other terms' gradient is `curvature` · x̂ + `slope` in Fourier space."""
-    spectra: tuple[Array, ...]
+    """The terms that are solved exactly have the gradient `curvature` · x̂ + `slope`."""
+    explicit: Energy
+
+    @property
+    def relaxation(self) -> float:
+        return 1.4 if self.explicit.terms else 1.8
 
 
 class _Tuning(NamedTuple):
     penalties: tuple[Array, ...]
-    inverse: Array
-    """The preconditioner."""
+    stiffness: Array
+    """The spectrum of the preconditioner, apart from the explicit terms' share."""
+    explicit_spectrum: Array
 
 
 class _State(NamedTuple):
     x: Array
-    gradient: Array
     duals: tuple[Array, ...]
+    exact_gradient: Array
+    explicit_gradient: Array
+    caution: Array
+    """The multiple of `explicit_spectrum` that has been enough to keep the steps stable."""
 
 
 class _Point(NamedTuple):
@@ -58,41 +66,48 @@ class _Point(NamedTuple):
 
 def _majorant(operator: Operator, grid: Shape) -> Array:
     """A Fourier multiplier that AᵀA does not exceed."""
-    spectrum = operator.gram_spectrum(grid)
+    spectrum, shape = operator.gram_spectrum(grid), operator.input_shape
     if operator.under_spectrum:
         return spectrum
     # Edges leak into frequencies where the spectrum is tiny; a floor costs less than a factor.
     spectrum = floored(spectrum + 2 * spectrum.mean())
-    shape = operator.input_shape
-    return spectrum * eigenvalue_bound(
-        operator.apply_gram,
-        lambda x: from_fourier(to_fourier(x, grid) / spectrum, grid, shape),
-        shape,
-    )
+
+    def precondition(x: Array) -> Array:
+        return from_fourier(to_fourier(x, grid) / spectrum, grid, shape)
+
+    return spectrum * eigenvalue_bound(operator.apply_gram, precondition, shape)
 
 
-def _tuned(problem: _Problem, penalties: tuple[Array, ...]) -> _Tuning:
-    bound = total(p * s for p, s in zip(penalties, problem.spectra, strict=True))
-    return _Tuning(penalties, 1 / floored(bound + problem.curvature))
+def _tuned(problem: _Problem, grid: Shape, penalties: tuple[Array, ...], x: Array) -> _Tuning:
+    split = total(p * s for p, s in zip(penalties, problem.spectra, strict=True))
+    explicit = jnp.zeros(())
+    if problem.explicit.terms:
+        explicit = jnp.nan_to_num(problem.explicit.spectrum(x, grid), posinf=0)
+        explicit += explicit.mean() + 1e-3 * split.mean()
+    return _Tuning(penalties, floored(split + problem.curvature), explicit)
 
 
-def _exact_gradient(problem: _Problem, grid: Shape, x: Array) -> Array:
-    if problem.slope.ndim == 0:
-        return jnp.zeros(())
-    return problem.curvature * to_fourier(x, grid) + problem.slope
+def _state_at(problem: _Problem, grid: Shape, x: Array, duals: tuple, caution: Array) -> _State:
+    exact = explicit = jnp.zeros(())
+    if problem.slope.ndim:
+        exact = problem.curvature * to_fourier(x, grid) + problem.slope
+    if problem.explicit.terms:
+        explicit = problem.explicit.gradient(x)
+    return _State(x, duals, exact, explicit, caution)
 
 
 @jax.jit
 def _prepare(energy: Energy, x: Array) -> tuple[_Problem, _Tuning, _State, _Point]:
     grid = energy.grid
-    curvature, slope, split = energy.split_fourier(grid)
+    curvature, slope, rest = energy.split_fourier(grid)
+    split = rest.only(has_dual)
     spectra = tuple(_majorant(term.operator, grid) for term in split.terms)
-    problem = _Problem(split, curvature, slope, spectra)
+    problem = _Problem(split, spectra, curvature, slope, rest.without(has_dual))
     typical = jnp.exp(jnp.log(floored(energy.spectrum(x, grid))).mean())
     penalties = tuple(typical if is_bound(term) else term.curvature.mean() for term in split.terms)
-    outputs = (jax.eval_shape(term.operator, x) for term in split.terms)
-    state = _State(x, _exact_gradient(problem, grid, x), tuple(map(jnp.zeros_like, outputs)))
-    return problem, _tuned(problem, penalties), state, _Point(x, state.duals)
+    duals = tuple(jnp.zeros_like(jax.eval_shape(term.operator, x)) for term in split.terms)
+    state = _state_at(problem, grid, x, duals, jnp.ones(()))
+    return problem, _tuned(problem, grid, penalties, x), state, _Point(x, duals)
 
 
 def _dual_step(term: Term, dual: Array, penalty: Array, x: Array) -> tuple[Array, Array]:
@@ -104,26 +119,46 @@ def _dual_step(term: Term, dual: Array, penalty: Array, x: Array) -> tuple[Array
 
 def _primal_step(problem: _Problem, grid: Shape, tuning: _Tuning, state: _State) -> Array:
     pairs = zip(problem.split.terms, state.duals, strict=True)
-    pull = total((term.operator.adjoint(dual) for term, dual in pairs), jnp.zeros_like(state.x))
-    return -tuning.inverse * (to_fourier(pull, grid) + state.gradient)
+    pull = total((term.operator.adjoint(dual) for term, dual in pairs), state.explicit_gradient)
+    stiffness = tuning.stiffness
+    if problem.explicit.terms:
+        stiffness += state.caution * tuning.explicit_spectrum
+    return (-1 / stiffness) * (to_fourier(pull, grid) + state.exact_gradient)
+
+
+def _guarded(
+    problem: _Problem, tuning: _Tuning, old: _State, new: _State, spectral: Array
+) -> _State:
+    """Take the step back, and be more cautious, if the explicit terms bent more than allowed."""
+    gradient = problem.explicit.gradient(new.x)
+    bent = jnp.sum((gradient - old.explicit_gradient) * (new.x - old.x)) / problem.relaxation**2
+    allowed = old.caution * tuning.explicit_spectrum + tuning.stiffness / 4
+    safe = jnp.abs(bent) <= jnp.mean(allowed * squared_modulus(spectral))
+    if problem.explicit.opaque:
+        safe &= jnp.isfinite(problem.explicit.value(new.x))
+    return jax.tree.map(
+        functools.partial(jnp.where, safe),
+        new._replace(explicit_gradient=gradient),
+        old._replace(caution=jnp.minimum(2 * old.caution, 1e12)),
+    )
 
 
 @jax.jit(static_argnums=1)
 def _advance(problem: _Problem, grid: Shape, tuning: _Tuning, state: _State, steps: int) -> _State:
+    relaxation, terms = problem.relaxation, problem.split.terms
+
     def iterate(_: int, state: _State) -> _State:
-        spectral_step = _primal_step(problem, grid, tuning, state)
-        step = from_fourier(spectral_step, grid, state.x.shape)
-        ahead = state.x + 2 * step
+        spectral = _primal_step(problem, grid, tuning, state)
+        step = from_fourier(spectral, grid, state.x.shape)
         duals = tuple(
-            dual + _RELAXATION * (_dual_step(term, dual, penalty, ahead)[1] - dual)
-            for term, dual, penalty in zip(
-                problem.split.terms, state.duals, tuning.penalties, strict=True
-            )
+            dual + relaxation * (_dual_step(term, dual, penalty, state.x + 2 * step)[1] - dual)
+            for term, dual, penalty in zip(terms, state.duals, tuning.penalties, strict=True)
         )
-        gradient = state.gradient
-        if gradient.ndim:
-            gradient += _RELAXATION * problem.curvature * spectral_step
-        return _State(state.x + _RELAXATION * step, gradient, duals)
+        new = state._replace(x=state.x + relaxation * step, duals=duals)
+        if problem.slope.ndim:
+            change = relaxation * problem.curvature * spectral
+            new = new._replace(exact_gradient=state.exact_gradient + change)
+        return _guarded(problem, tuning, state, new, spectral) if problem.explicit.terms else new
 
     return jax.lax.fori_loop(0, steps, iterate, state)
 
@@ -151,45 +186,41 @@ def _review(
     interior: Array,
 ) -> tuple[_Tuning, _State, _Point, Array]:
     """Retune the penalties, and measure the duality slack and the gain since `before`."""
-    grid = energy.grid
-    state = state._replace(gradient=_exact_gradient(problem, grid, state.x))
-    spectral_step = _primal_step(problem, grid, tuning, state)
-    step = from_fourier(spectral_step, grid, state.x.shape)
+    grid, terms = energy.grid, problem.split.terms
+    spectral = _primal_step(problem, grid, tuning, state)
+    step = from_fourier(spectral, grid, state.x.shape)
     x = feasible(energy, state.x + step, interior)
-    powers = [squared_modulus(v) for v in (to_fourier(x - before.x, grid), spectral_step)]
+    powers = [squared_modulus(v) for v in (to_fourier(x - before.x, grid), spectral)]
     slack, duals, penalties = jnp.zeros(()), [], []
     for term, dual, penalty, spectrum, earlier in zip(
-        problem.split.terms,
-        state.duals,
-        tuning.penalties,
-        problem.spectra,
-        before.duals,
-        strict=True,
+        terms, state.duals, tuning.penalties, problem.spectra, before.duals, strict=True
     ):
         anchor, slope = _dual_step(term, dual, penalty, state.x + 2 * step)
         own = term.slack(term.operator(x), anchor, slope)
         slack += own
         if term.potential.walled:  # the slack of x hides how far x had to be moved
             own = jnp.abs(slope * (term.operator(state.x + step) - anchor)).sum()
-        moves = (jnp.sqrt(jnp.mean(spectrum * power)) for power in powers)
+        move, last = (jnp.sqrt(jnp.mean(spectrum * power)) for power in powers)
         dual_move = jnp.sqrt(squared_modulus(slope - earlier).sum())
-        penalties.append(_rebalanced(term, penalty, dual_move, *moves, slack=jnp.abs(own)))
+        penalties.append(_rebalanced(term, penalty, dual_move, move, last, jnp.abs(own)))
         duals.append(slope)
+    if problem.explicit.terms:  # steps that caution has cut short are no sign of convergence
+        slack += jnp.mean(state.caution**2 * tuning.explicit_spectrum * powers[1])
     gain = energy.without(is_bound).change(x, before.x - x)
-    return (
-        _tuned(problem, tuple(penalties)),
-        state,
-        _Point(x, tuple(duals)),
-        jnp.stack([slack, gain]),
-    )
+    tuning = _tuned(problem, grid, tuple(penalties), state.x)
+    state = _state_at(problem, grid, state.x, state.duals, jnp.maximum(state.caution / 4, 1e-3))
+    return tuning, state, _Point(x, tuple(duals)), jnp.stack([slack, gain])
 
 
 def split_iterates(energy: Energy, x: Array, interior: Array, clock: Clock) -> Iterator[Iterate]:
     problem, tuning, state, point = _prepare(energy, x)
-    iterations = 0
-    for window in windows(first=10):
-        state = clock.loop(functools.partial(_advance, problem, energy.grid, tuning), state, window)
+    grid, iterations = energy.grid, 0
+    dualised = [has_dual(term) and not energy.separates(term, grid) for term in energy.terms]
+    for window in windows(first=20):
+        state = clock.loop(functools.partial(_advance, problem, grid, tuning), state, window)
         iterations += window
         tuning, state, point, report = _review(energy, problem, tuning, state, point, interior)
         slack, gain = report.tolist()
-        yield Iterate(point.x, iterations, estimated_error(gain, slack), point.duals)
+        found = iter(point.duals)
+        duals = tuple(next(found) if present else None for present in dualised)
+        yield Iterate(point.x, iterations, estimated_error(gain, slack), duals)

@@ -26,6 +26,10 @@ class Batches(NamedTuple):
     squares: Array
 
 
+def batch_capacity(size: int) -> int:
+    return 16 if size <= 2**22 else 8
+
+
 @jax.jit(donate_argnums=0)
 def stored(batches: Batches, index: int, sums: Array, squares: Array) -> Batches:
     """With the batch whose sums come by lane: (lanes, chains, ...) and (lanes, ...)."""

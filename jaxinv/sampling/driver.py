@@ -10,26 +10,40 @@ from jax import Array
 
 from jaxinv.clock import Clock
 from jaxinv.energy import Energy
-from jaxinv.metrics import is_small
+from jaxinv.memory import require_memory, working_values
+from jaxinv.metrics import fourier_gain, is_small
 from jaxinv.sampling import local
+from jaxinv.sampling.batches import batch_capacity
 from jaxinv.sampling.chains import Sampler
 from jaxinv.sampling.ensemble import Ensemble
+from jaxinv.sampling.fleet import make_fleet
 from jaxinv.sampling.hmc import Hamiltonian
+from jaxinv.sampling.kernel import Kernel
 from jaxinv.sampling.run import Goal, Run
 from jaxinv.sampling.starts import dispersed, find_modes
+from jaxinv.sampling.streaming import histogram_layout
 from jaxinv.sampling.warmup import warm_up
 from jaxinv.summaries import Summary
 
 _TOLERATED_DIVERGENCES = 0.02
 
 
-def choose_kernel(energy: Energy, method: str) -> type[Hamiltonian] | type[local.Local]:
+def _local_is_faster(energy: Energy, start: Array) -> bool:
+    """Compares steps per draw: the local sampler's grow with the conditioning, HMC's with size."""
+    if is_small(energy):
+        return False
+    gain = np.asarray(fourier_gain(energy, start))
+    smooth = all(term.potential.smooth for term in energy.terms)
+    return np.median(gain) / gain.min() < 4 * energy.size ** (1 / 4 if smooth else 1 / 3)
+
+
+def choose_kernel(energy: Energy, start: Array, method: str) -> type[Kernel]:
     if method == "local" and not local.admits(energy):
         raise ValueError(
             "method='local' needs Gaussian noise on linear operators, and other terms that "
             "touch a few pixels each. Use method='auto'."
         )
-    if method == "auto" and not is_small(energy) and local.admits(energy):
+    if method == "auto" and local.admits(energy) and _local_is_faster(energy, start):
         method = "local"
     return local.Local if method == "local" else Hamiltonian
 
@@ -73,7 +87,7 @@ def _ensemble(
     rng = generator(key)
     given = {unknown.label: float(unknown.typical) for unknown in energy.unknowns}  # type: ignore[arg-type]
     fixed = jax.jit(Energy.given)(energy, given) if given else energy
-    build = choose_kernel(fixed, request.method).build
+    build = choose_kernel(fixed, start, request.method).build
     if clock is None:
         modes, starts = [start], np.broadcast_to(start, (request.chains, *start.shape))
     else:
@@ -85,6 +99,15 @@ def _ensemble(
     return Ensemble(sampler, starts, given, request.keep, rng), given
 
 
+def _values_held(energy: Energy, request: Request) -> float:
+    bins, counter = histogram_layout(energy.size)
+    lanes = make_fleet(request.chains, energy.size).lanes
+    per_chain = working_values(energy) / 2 + (batch_capacity(energy.size) + 2) * energy.size
+    histograms = lanes * energy.size * bins * counter.itemsize / 4
+    held = request.chains * per_chain + histograms + 2 * request.keep * energy.size
+    return held if jax.default_backend() == "cpu" else held / lanes
+
+
 def sample(
     energy: Energy,
     key: Array,
@@ -93,6 +116,9 @@ def sample(
     clock: Clock,
     store: Store | None = None,
 ) -> Outcome:
+    require_memory(
+        _values_held(energy, request), "Use fewer `chains`, a smaller `keep` or a coarser grid."
+    )
     saved = store.load() if store else None
     ensemble, given = _ensemble(energy, key, start, request, clock if saved is None else None)
     warm = True
@@ -106,6 +132,7 @@ def sample(
         not warm
     ):  # an unbroken run would have warmed up for longer, so this one is not to be resumed
         store = None
+    started = clock.elapsed
     stop = run.sample(clock, lambda: store.offer(run.snapshot, False) if store else None)
     if store:
         store.offer(run.snapshot, True)
@@ -123,6 +150,7 @@ def sample(
         "steps": kernel.steps,
         "acceptance": accepted / draws,
         "divergences": divergences,
+        "sampling_seconds": clock.elapsed - started,
     }
     return Outcome(
         run.summaries(), kernel.name, failure, {k: float(v) for k, v in diagnostics.items()}

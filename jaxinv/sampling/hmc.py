@@ -20,7 +20,7 @@ from jaxinv.potentials import squared_modulus
 from jaxinv.sampling.kernel import Hyperparameters, Info, Kernel, jittered_steps
 from jaxinv.sampling.walls import SoftWalls
 
-_ROUNDING_STEPS = 5.0
+_ROUNDING_STEPS = 2.9
 """A kink is rounded over the distance that its argument travels in this many steps."""
 _DIVERGENCE = 1000.0
 _FEW_UNKNOWNS = 128

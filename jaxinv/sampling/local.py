@@ -7,8 +7,7 @@ that share no local term are independent.
 
 A sweep reflects each pixel about its conditional centre, colour by colour and under its own
 Metropolis test, and then reflects v about x. Reflections carry on in one direction, as a
-trajectory does, where Gibbs draws would diffuse. They need no random numbers either: v and the
-tests' thresholds are refreshed once per trajectory.
+trajectory does, where Gibbs draws would diffuse. Only v is refreshed, once per trajectory.
 """
 
 import functools
@@ -23,17 +22,19 @@ from jax import Array
 
 from jaxinv.eigenvalues import eigenvalue_bound
 from jaxinv.energy import Energy, Term, total
+from jaxinv.hashing import hashed_uniform
 from jaxinv.operators import Identity
 from jaxinv.operators.base import Link, white_noise
 from jaxinv.potentials import Square, squared_modulus
 from jaxinv.sampling.kernel import Hyperparameters, Info, Kernel, jittered_steps
 
-_HEADROOM = 1.25
+_HEADROOM = 1.2
 """C over Q. Nearer 1, the step is longer, but v is slow to forget its stiffest directions."""
-_LOCAL_STIFFNESS = 3.0
+_LOCAL_STIFFNESS = 2.0
 """The least C − Q, over the local terms' curvature. It keeps reflections short enough to pass."""
-_ROUNDING = 3.0
+_ROUNDING = 4.0
 _MOST_COLOURS = 32
+_SEED_STRIDES = np.array([0x9E3779B9, 0x85EBCA6B], np.uint32)
 
 
 def _links(term: Term, x: Array) -> list[Link] | None:
@@ -117,15 +118,13 @@ class _State(NamedTuple):
     x: Array
     kicks: tuple[Array, ...]
     """√C (v − x) for each quadratic term, whose law does not depend on the hyperparameters."""
-    thresholds: Array
-    """Exponential energies that pay for the reflections, and take back what these release."""
     moved: Array
 
 
 class Local(Kernel):
     name = "local"
-    longest = 48
-    correlation = 0.3
+    longest = 200
+    correlation = 0.1
 
     quadratic: Energy
     local: Energy
@@ -147,15 +146,13 @@ class Local(Kernel):
             quadratic,
             local,
             _diagonal_bounds(quadratic.given(given), local.given(given), centre),
-            jnp.asarray(colours.astype(np.int8)),
+            jnp.asarray(colours.astype(np.int32)),
             jnp.asarray(np.asarray(5, centre.dtype)),
             int(colours.max()) + 1,
         )
 
     def init(self, key: Array, x: Array) -> _State:
-
-        zero = jnp.zeros_like(x)
-        return _State(x, (zero,) * len(self.bounds), zero + 1, jnp.ones(x.shape, bool))
+        return _State(x, (jnp.zeros_like(x),) * len(self.bounds), jnp.ones(x.shape, bool))
 
     def position(self, state: _State) -> Array:
         return state.x
@@ -166,60 +163,37 @@ class Local(Kernel):
         terms, local = self.quadratic.given(given).terms, self.local.given(given)
         bounds = [_unit(term) * bound for term, bound in zip(terms, self.bounds, strict=True)]
         keys = jax.random.split(key, 2 * len(terms) + 1)
+        seeds = jax.random.bits(keys[-1], (2,), jnp.uint32)
         leads = tuple(
             _refreshed(keys[2 * k : 2 * k + 2], *arguments)
             for k, arguments in enumerate(zip(terms, bounds, state.kicks, strict=True))
         )
-        precision = functools.reduce(jnp.add, bounds)
-        variance = 1 / precision
-        reflect = functools.partial(self._reflect, local, precision, variance, jnp.sqrt(variance))
-        slopes = [term.gradient(state.x) if _is_fused(term) else None for term in terms]
+        variance = 1 / functools.reduce(jnp.add, bounds)
+        gradients = list(map(_gradient_function, terms))
 
-        def sweep(_: int, carry: tuple) -> tuple:
-            x, thresholds, leads, _ = carry
-            pull = total(
-                bound * lead
-                - (
-                    term.gradient(x + lead)
-                    if slope is None
-                    else slope + term.stiffness(x - state.x + lead)
-                )
-                for term, bound, lead, slope in zip(terms, bounds, leads, slopes, strict=True)
+        def sweep(count: Array, carry: tuple) -> tuple:
+            x, partners, _ = carry
+            pulls = (
+                c * (v - x) - gradient(v)
+                for c, v, gradient in zip(bounds, partners, gradients, strict=True)
             )
-            mean, moved = x + variance * pull, x
-            if self.colour_count <= 2:
-                for colour in range(self.colour_count):
-                    moved, thresholds = reflect(mean, colour, (moved, thresholds))
-            else:
-                moved, thresholds = jax.lax.fori_loop(
-                    0, self.colour_count, functools.partial(reflect, mean), (moved, thresholds)
-                )
-            return moved, thresholds, tuple(moved - x - lead for lead in leads), moved != x
+            mean = x + variance * functools.reduce(jnp.add, pulls)
 
-        start = state.x, _renewed(keys[-1], state.thresholds), leads, state.moved
-        steps = jittered_steps(self.length, jitter)
-        x, thresholds, leads, moved = jax.lax.fori_loop(0, steps, sweep, start)
-        kicks = tuple(jnp.sqrt(bound) * lead for bound, lead in zip(bounds, leads, strict=True))
-        return _State(x, kicks, thresholds, moved), Info(moved.mean(), jnp.array(False))
+            def update(colour: Array, x: Array) -> Array:
+                move, cost = _reflection(local, x, mean, variance)
+                uniform = hashed_uniform(seeds + count.astype(jnp.uint32) * _SEED_STRIDES, x.shape)
+                return jnp.where((self.colours == colour) & (uniform < jnp.exp(-cost)), x + move, x)
 
-    def _reflect(
-        self,
-        local: Energy,
-        precision: Array,
-        variance: Array,
-        sd: Array,
-        mean: Array,
-        colour: int,
-        carry: tuple[Array, Array],
-    ) -> tuple[Array, Array]:
-        x, thresholds = carry
-        pieces = _pieces(local, x)
-        # The centre of the reflection may depend on anything but the pixel itself.
-        force = total(piece.force(mean - x, _ROUNDING * sd) for piece in pieces)
-        move = 2 * (mean - x - variance * force)
-        cost = total(piece.change(move) for piece in pieces) - move * force
-        passed = (self.colours == colour) & (cost < thresholds)
-        return jnp.where(passed, x + move, x), jnp.where(passed, thresholds - cost, thresholds)
+            # As a loop, each colour is computed once; unrolled, XLA repeats it for every reader.
+            moved = jax.lax.fori_loop(0, self.colour_count, update, x)
+            return moved, tuple(2 * moved - v for v in partners), x
+
+        start = state.x, tuple(state.x + lead for lead in leads), state.x
+        x, partners, before = jax.lax.fori_loop(
+            0, jittered_steps(self.length, jitter), sweep, start
+        )
+        kicks = tuple(jnp.sqrt(bound) * (v - x) for bound, v in zip(bounds, partners, strict=True))
+        return _State(x, kicks, x != before), Info(jnp.mean(x != before), jnp.array(False))
 
     def observe(self, state: _State, given: Hyperparameters) -> tuple[Array, ...]:
         return (state.moved,)
@@ -241,9 +215,20 @@ def _unit(term: Term) -> Array:
     return jnp.ravel(term.scale)[0] ** 2
 
 
-def _is_fused(term: Term) -> bool:
-    """Whether AᵀA is cheaper in one go than A and then Aᵀ."""
-    return term.uniform and (term.operator.circulant or term.operator.pointwise)
+def _gradient_function(term: Term) -> Callable[[Array], Array]:
+    if term.uniform and (term.operator.circulant or term.operator.pointwise):
+        at_zero = term.gradient(jnp.zeros(term.operator.input_shape))
+        return lambda x: at_zero + term.stiffness(x)  # AᵀA in one go
+    return term.gradient
+
+
+def _reflection(local: Energy, x: Array, mean: Array, variance: Array) -> tuple[Array, Array]:
+    """Each pixel's move across its conditional centre, and the energy that it would cost."""
+    pieces = _pieces(local, x)
+    # The centre may depend on anything but the pixel itself.
+    force = total(piece.force(mean - x, _ROUNDING * jnp.sqrt(variance)) for piece in pieces)
+    move = 2 * (mean - x - variance * force)
+    return move, total(piece.change(move) for piece in pieces) - move * force
 
 
 def _refreshed(keys: Array, term: Term, bound: Array, kick: Array) -> Array:
@@ -252,13 +237,6 @@ def _refreshed(keys: Array, term: Term, bound: Array, kick: Array) -> Array:
     output = term.operator(sd * kick)
     noisy = term.curvature * output + jnp.sqrt(term.curvature) * white_noise(keys[0], output)
     return sd * (sd * term.operator.adjoint(noisy) + white_noise(keys[1], kick))
-
-
-def _renewed(key: Array, thresholds: Array) -> Array:
-    """Independent exponentials stay so when shifted along, so only a part is drawn anew."""
-    fresh = min(thresholds.size, max(thresholds.size // 8 + 1, 4096))
-    flat = jnp.concatenate([jax.random.exponential(key, (fresh,)), thresholds.ravel()])
-    return flat[: thresholds.size].reshape(thresholds.shape)
 
 
 def diagonal_bound(term: Term) -> Array:

@@ -14,6 +14,7 @@ from jaxinv.marginals import Histogram
 from jaxinv.sampling.batches import (
     Batches,
     Moments,
+    batch_capacity,
     chance_rhat,
     merged,
     moments,
@@ -53,7 +54,7 @@ def _thinner(name: str) -> Callable:
 class Run:
     def __init__(self, ensemble: Ensemble, goal: Goal) -> None:
         self.ensemble, self.goal = ensemble, goal
-        self.capacity = 16 if math.prod(ensemble.shape) <= 2**22 else 8
+        self.capacity = batch_capacity(math.prod(ensemble.shape))
         self.batches = {
             name: Batches(
                 jnp.zeros((self.capacity, ensemble.chains, *frame.origin.shape)),

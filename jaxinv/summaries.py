@@ -11,7 +11,7 @@ from jaxinv.marginals import Marginals
 _BISECTIONS = 24
 
 
-def _probability(value: float, name: str) -> float:
+def as_probability(value: float, name: str) -> float:
     if not 0 < value < 1:
         raise ValueError(f"`{name}` must lie between 0 and 1, such as 0.95, not {value!r}.")
     return value
@@ -57,11 +57,11 @@ class Summary:
         """The q-quantile of each element; a list of probabilities adds a first axis."""
         if np.ndim(q):
             return np.stack([self.quantile(level) for level in q])
-        return self._joined(self.marginals.quantile(_probability(q, "q")))
+        return self._joined(self.marginals.quantile(as_probability(q, "q")))
 
     def interval(self, level: float = 0.95, *, about: Any = None) -> tuple[np.ndarray, np.ndarray]:
         """(lower, upper): equal-tailed, or symmetric about the estimate `about`."""
-        outside = 1 - _probability(level, "level")
+        outside = 1 - as_probability(level, "level")
         if about is None:
             return self.quantile(outside / 2), self.quantile(1 - outside / 2)
         about = np.asarray(about)
@@ -75,9 +75,8 @@ class Summary:
             down = centre - self.marginals.quantile(below)
             up = self.marginals.quantile(below + level) - centre
             low, high = np.where(down > up, below, low), np.where(down > up, high, below)
-        radius = self._joined(
-            np.where(low == 0, up, np.where(high == outside, down, (down + up) / 2))
-        )
+        # The end in the thinner tail moves fast with `below`, so the other one sets the radius.
+        radius = self._joined(np.where(below < outside / 2, up, down))
         return about - radius, about + radius
 
 

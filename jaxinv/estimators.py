@@ -1,7 +1,6 @@
 """The two calls that turn a posterior into an estimate."""
 
 import functools
-import math
 import operator
 import warnings
 from collections.abc import Callable, Mapping
@@ -14,18 +13,27 @@ from jax import Array
 
 from jaxinv.checks import as_choice
 from jaxinv.clock import Clock
+from jaxinv.diagnostics import model_checks
 from jaxinv.energy import Energy
+from jaxinv.files.checkpoints import Checkpoint
+from jaxinv.gaussian.driver import sample_gaussian, solve_for_minimum
+from jaxinv.gaussian.factorise import is_gaussian
 from jaxinv.likelihoods import Measurement
+from jaxinv.moments import marginal_tails, without_missing_moments
 from jaxinv.operators.general import as_pytree_function
 from jaxinv.operators.parts import from_parts
 from jaxinv.optimisation.driver import checked_start, minimise, minimise_with
+from jaxinv.optimisation.gap import duality_gap
 from jaxinv.posterior import Posterior
+from jaxinv.propriety import require_proper
 from jaxinv.results import CMEstimate, ConvergenceWarning, MAPEstimate
-from jaxinv.sampling.driver import Outcome, Request, sample
+from jaxinv.sampling.driver import Request, sample
 from jaxinv.sampling.fleet import default_chains
 
 _KEPT_BYTES = 2**28
 _MOST_KEPT = 4000
+_KEPT_GAUSSIAN_ELEMENTS = 2**21
+"""A closed form needs no draws, so by default it makes only as many as cost next to nothing."""
 
 _as_energy = jax.jit(Posterior.as_energy)
 
@@ -33,7 +41,9 @@ _as_energy = jax.jit(Posterior.as_energy)
 def _checked_posterior(posterior: Any) -> Energy:
     if not isinstance(posterior, Posterior):
         raise TypeError(f"`posterior` must be a Posterior, not {type(posterior).__name__}.")
-    return _as_energy(posterior)
+    energy = _as_energy(posterior)
+    require_proper(energy)
+    return energy
 
 
 def _start(posterior: Posterior, energy: Energy, x0: Any) -> Array:
@@ -104,7 +114,8 @@ def map_estimate(
                 values, unsettled = _estimated_parameters(energy, key, start, clock)
             energy = _as_energy(posterior.given(values))
         if optimizer is None:
-            minimum = minimise(energy, start, tol, clock)
+            exact = solve_for_minimum(energy) if is_gaussian(energy) else None
+            minimum = exact or minimise(energy, start, tol, clock)
         else:
             minimum = minimise_with(optimizer, energy, start, tol, clock)
     failure = minimum.failure or unsettled
@@ -116,11 +127,13 @@ def map_estimate(
         method=minimum.method,
         hyperparameters=values,
         message=_verdict(failure),
-        _bound_gap=lambda: None,
+        _bound_gap=functools.partial(duality_gap, energy, minimum.x, minimum.duals),
     )
 
 
-def _estimated_parameters(energy: Energy, key: Array, start: Array, clock: Clock) -> tuple[dict[str, float], str | None]:
+def _estimated_parameters(
+    energy: Energy, key: Array, start: Array, clock: Clock
+) -> tuple[dict[str, float], str | None]:
     """Medians of the parameters' marginal posterior. The joint maximum with x is degenerate."""
     request = Request("auto", default_chains(energy.size), 0, 20, np.zeros(energy.shape, bool), {})
     outcome = sample(energy, key, start, request, clock)
@@ -145,10 +158,19 @@ def _tracked_functions(track: Mapping[str, Callable], posterior: Posterior) -> d
     functions = {}
     for name, given in track.items():
         if not isinstance(name, str) or name in ("x", *(u.label for u in posterior.unknowns)):
-            raise ValueError(f"`track` needs string names other than 'x' and the unknowns': {name!r}.")
+            raise ValueError(
+                f"`track` needs string names other than 'x' and the unknowns': {name!r}."
+            )
         function = as_pytree_function(given, f"track[{name!r}]")
-        functions[name] = jax.tree_util.Partial(_of_parts, function) if posterior.is_complex else function
+        functions[name] = (
+            jax.tree_util.Partial(_of_parts, function) if posterior.is_complex else function
+        )
     return functions
+
+
+def _default_keep(size: int, gaussian: bool) -> int:
+    affordable = min(_KEPT_BYTES // (4 * size), _MOST_KEPT)
+    return min(affordable, max(_KEPT_GAUSSIAN_ELEMENTS // size, 100)) if gaussian else affordable
 
 
 def _shown_data(posterior: Posterior) -> np.ndarray | None:
@@ -179,8 +201,9 @@ def cm_estimate(
     Args:
         posterior: The model. Unknown parameters are sampled along with x.
         key: A JAX random key. The same key on the same device gives the same chains.
-        method: `"auto"` takes the fastest exact method that the model admits. `"hmc"` works on
-            every model. `"local"` tests each pixel on its own.
+        method: `"auto"` takes the fastest exact method that the model admits: for a linear
+            Gaussian one, no Markov chain at all. `"hmc"` works on every model. `"local"` tests
+            each pixel on its own.
         x0: Where the search for the chains' starts begins.
         target_ess: Stop once 98% of the unknowns in `region`, and every hyperparameter, have
             this many effective draws, and the chains agree.
@@ -196,33 +219,40 @@ def cm_estimate(
         energy, key = _checked_posterior(posterior), _checked_key(key)
         region = _region(region, posterior)
         chains = default_chains(energy.size) if chains is None else _whole(chains, 1, "chains")
-        affordable = min(_KEPT_BYTES // (4 * energy.size), _MOST_KEPT)
+        gaussian = method == "auto" and is_gaussian(energy)
         request = Request(
             method=as_choice(method, ("auto", "hmc", "local"), "method"),
             chains=chains,
-            keep=affordable if keep is None else _whole(keep, 0, "keep"),
+            keep=_default_keep(energy.size, gaussian) if keep is None else _whole(keep, 0, "keep"),
             target_ess=_positive(target_ess, "target_ess"),
             region=np.broadcast_to(region, energy.shape),
             functions=_tracked_functions(track or {}, posterior),
         )
-        outcome: Outcome = sample(energy, key, _start(posterior, energy, x0), request, clock)
+        start = _start(posterior, energy, x0)
+        store = None if checkpoint is None else Checkpoint(checkpoint, energy, key, start, request)
+        solve = sample_gaussian if gaussian else sample
+        outcome = solve(energy, key, start, request, clock, store)
     tracked = dict(outcome.summaries)
-    summary = tracked.pop("x")
+    summary, missing = without_missing_moments(tracked.pop("x"), marginal_tails(energy))
+    failure = "; and ".join(filter(None, (missing, outcome.failure))) or None
     return CMEstimate(
         **vars(summary.as_complex() if posterior.is_complex else summary),
         method=outcome.method,
-        converged=outcome.failure is None,
-        message=_verdict(outcome.failure),
+        converged=failure is None,
+        message=_verdict(failure),
         tracked=tracked,
         region=region,
         data=_shown_data(posterior),
-        diagnostics=outcome.diagnostics | {"seconds": clock.elapsed},
+        diagnostics=outcome.diagnostics
+        | model_checks(posterior, outcome.summaries)
+        | {"seconds": clock.elapsed},
         settings={
             "key": np.asarray(jax.random.key_data(key)).tolist(),
             "method": method,
-            "chains": request.chains,
+            "chains": len(summary.chains),
             "keep": request.keep,
             "target_ess": request.target_ess,
             "unknowns": [unknown.label for unknown in energy.unknowns],
         },
+        posterior=posterior,
     )

@@ -37,6 +37,11 @@ def counted(term: Term) -> np.ndarray:
     return np.broadcast_to(np.asarray(term.weight) > 0, term.operator.output_shape)
 
 
+def counted_outputs(term: Term) -> np.ndarray:
+    """`counted`, for each element of the flattened output."""
+    return np.broadcast_to(counted(term), term.operator.output_shape).ravel()
+
+
 @jax.jit
 def _touched(operator: Operator, outputs: Array) -> Array:
     return jnp.abs(operator.adjoint(outputs))
@@ -92,7 +97,7 @@ def unseen(terms: Iterable[Term], candidates: np.ndarray) -> np.ndarray:
 
 def counted_rows(term: Term) -> np.ndarray:
     """The dense, real rows of the outputs that enter the term."""
-    kept = np.broadcast_to(counted(term), term.operator.output_shape).ravel()
+    kept = counted_outputs(term)
     rows = as_dense(host_matrix(term.operator))[kept]
     return np.concatenate([rows.real, rows.imag]) if np.iscomplexobj(rows) else rows
 
@@ -172,7 +177,7 @@ def _responses(operator: Operator, inputs: Array) -> Array:
 
 def _sight(term: Term, basis: np.ndarray) -> np.ndarray:
     """The term's response to each column, in units of its rounding error."""
-    kept = np.broadcast_to(counted(term), term.operator.output_shape).ravel()
+    kept = counted_outputs(term)
     eps = 4 * np.finfo(jax.dtypes.canonicalize_dtype(float)).eps
     if (matrix := stored_matrix(term.operator)) is not None:
         rounding = eps * (abs(matrix) @ np.abs(basis)).max(1, keepdims=True)
@@ -254,11 +259,7 @@ def _open_direction(energy: Energy) -> str | None:
         return level
     pattern = "some patterns in x (there are too few independent data)"
     if not (below | above).any():
-        rows = (
-            np.broadcast_to(counted(t), t.operator.output_shape).sum()
-            * (1 + t.operator.complex_output)
-            for t in terms
-        )
+        rows = (counted_outputs(t).sum() * (1 + t.operator.complex_output) for t in terms)
         if sum(rows) < energy.size or _has_blind_frequency(terms):
             return pattern
     if is_small(energy):
@@ -285,9 +286,9 @@ def require_proper(energy: Energy) -> None:
         )
 
 
-def require_proper_prior(energy: Energy) -> None:
+def require_proper_prior(energy: Energy, consequence: str) -> None:
     if direction := _open_direction(energy):
         raise ValueError(
-            f"This prior is improper, so it cannot be drawn from: it does not see {direction}. "
+            f"This prior is improper, so {consequence}: it does not see {direction}. "
             "Use boundary='zero' or 'start', finite bounds, or a definite precision."
         )

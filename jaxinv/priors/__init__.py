@@ -3,6 +3,7 @@
 from jaxinv.priors.base import Custom, Prior
 from jaxinv.priors.bounds import Box, Positive
 from jaxinv.priors.gaussian import Gaussian
+from jaxinv.priors.markov import MarkovField
 from jaxinv.priors.penalties import L1, Cauchy, Smoothness, TotalVariation
 
 __all__ = [
@@ -11,6 +12,7 @@ __all__ = [
     "Cauchy",
     "Custom",
     "Gaussian",
+    "MarkovField",
     "Positive",
     "Prior",
     "Smoothness",

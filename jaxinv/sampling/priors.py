@@ -41,7 +41,7 @@ def draw_from_prior(prior: Factor, key: Array, shape: Shape) -> Array:
             )
         unscaled = Energy(tuple(t.replace(scale=1.0, offset=None) for t in energy.terms), shape)
         if not _has_tracers(unscaled):
-            require_proper_prior(unscaled)
+            require_proper_prior(unscaled, "it cannot be drawn from")
         formula = _formula(energy)
     return _end_of_chain(energy, key) if formula is None else formula(key)
 

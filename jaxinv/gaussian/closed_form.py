@@ -1,0 +1,111 @@
+"""The covariance and the evidence of a linear Gaussian model."""
+
+import dataclasses
+import functools
+import math
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxinv import likelihoods
+from jaxinv.energy import Energy
+from jaxinv.gaussian.factorise import factorise, is_gaussian
+from jaxinv.gaussian.forms import Form
+from jaxinv.posterior import Posterior
+from jaxinv.propriety import require_proper, require_proper_prior
+
+_LARGEST_COVARIANCE = 16_384
+
+
+def _factorised(energy: Energy) -> Form:
+    form = factorise(energy)
+    if form is None:
+        raise ValueError(
+            f"With {energy.size} unknowns, many data and no periodic structure, this model has no "
+            "affordable closed form. `cm_estimate` still gives its mean, sd and draws."
+        )
+    if form.doubt:
+        raise ValueError(f"No closed form can be trusted: {form.doubt}.")
+    return form
+
+
+def _log_integral(energy: Energy, form: Form) -> float:
+    """log ∫ exp(−energy)."""
+    least = float(jax.jit(Energy.value)(energy, form.mean.reshape(energy.shape)))
+    return (energy.size * math.log(2 * math.pi) - form.log_determinant) / 2 - least
+
+
+def _log_normaliser(likelihood: Any) -> float:
+    if not isinstance(likelihood, likelihoods.Gaussian):
+        raise ValueError("The evidence needs every likelihood to be likelihoods.Gaussian.")
+    if likelihood.covariance is None:
+        seen = True if likelihood.observed is None else np.asarray(likelihood.observed) > 0
+        sd = np.broadcast_to(np.asarray(likelihood.sd, float), likelihood.data.shape)
+        log_determinant = 2 * np.log(sd).sum(where=seen)
+    elif (log_determinant := likelihood.covariance.log_determinant) is None:
+        raise ValueError("The evidence needs the determinant of `covariance`: give it as a matrix.")
+    parts = 1 + likelihood.operator.complex_output
+    return (likelihood.count * math.log(2 * math.pi) + parts * float(log_determinant)) / 2
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class ClosedForm:
+    """A Gaussian posterior, in float64. A complex unknown has its two parts stacked first."""
+
+    _posterior: Posterior
+    _energy: Energy
+    _form: Form
+
+    @property
+    def method(self) -> str:
+        """How it is solved: diagonal, fourier, data space or dense."""
+        return self._form.name
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self._form.mean.reshape(self._energy.shape)
+
+    @property
+    def std(self) -> np.ndarray:
+        return np.sqrt(self._form.variance).reshape(self._energy.shape)
+
+    @functools.cached_property
+    def covariance(self) -> np.ndarray:
+        """The matrix over the flattened unknown."""
+        if self._energy.size > _LARGEST_COVARIANCE:
+            raise ValueError(
+                f"`covariance` is limited to {_LARGEST_COVARIANCE} unknowns. Use `covariance_with`."
+            )
+        return self._form.times_covariance(np.eye(self._energy.size))
+
+    def covariance_with(self, weights: Any) -> np.ndarray:
+        """The covariance of each unknown with Σ weights · x; both are shaped like `mean`."""
+        weights = np.asarray(weights, float)
+        if weights.shape != self._energy.shape:
+            raise ValueError(f"`weights` has shape {weights.shape}, not {self._energy.shape}.")
+        return self._form.times_covariance(weights.ravel()).reshape(weights.shape)
+
+    @functools.cached_property
+    def log_evidence(self) -> float:
+        """The log-density of the data, with x integrated out. It needs a proper prior."""
+        measured = self._posterior.likelihoods
+        normalisers = sum(map(_log_normaliser, measured))
+        prior = Energy(self._energy.terms[len(measured) :], self._energy.shape)
+        require_proper_prior(prior, "the model has no evidence")
+        joint = _log_integral(self._energy, self._form)
+        return joint - _log_integral(prior, _factorised(prior)) - normalisers
+
+
+def closed_form(posterior: Posterior) -> ClosedForm:
+    """The exact posterior for linear operators, Gaussian noise and Gaussian priors."""
+    if not isinstance(posterior, Posterior):
+        raise TypeError(f"`posterior` must be a Posterior, not {type(posterior).__name__}.")
+    energy = jax.jit(Posterior.as_energy)(posterior)
+    if not is_gaussian(energy):
+        raise ValueError(
+            "`posterior` is not Gaussian: that needs linear operators, Gaussian noise, Gaussian or "
+            "Smoothness priors, and no Unknown. Use `cm_estimate`."
+        )
+    require_proper(energy)
+    return ClosedForm(posterior, energy, _factorised(energy))

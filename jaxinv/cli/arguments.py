@@ -80,7 +80,7 @@ def _add_ct(commands: Any) -> None:
     add("--views", type=count, metavar="N", help="use only N views, evenly spread")
     add("--arc", type=span, metavar="A:B", help="use only the views from A to B degrees")
     add("--row", type=int, metavar="N", help="detector row of a Data Exchange file (the middle)")
-    add("--allow-negative", action="store_true", help="drop the bound x ≥ 0")
+    add("--positive", action="store_true", help="allow no negative attenuation")
     add = command.add_argument_group("the scan (options override the file)").add_argument
     listed = "views evenly spaced from A up to but without B, or a text or NPY file of angles"
     add("--degrees", type=angles, metavar="A:B|FILE", help=listed)

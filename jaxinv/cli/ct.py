@@ -3,14 +3,20 @@
 import argparse
 import dataclasses
 import warnings
-from pathlib import Path
 
 import numpy as np
 
 import jaxinv as ji
 from jaxinv.cli.reconstruction import Problem, reconstruct, total_variation_posterior
 from jaxinv.files.outputs import check_folder
-from jaxinv.files.scans import Scan, line_integrals, read_degrees, read_scan, without_stuck_bins
+from jaxinv.files.scans import (
+    RADIAN_SPAN,
+    Scan,
+    line_integrals,
+    read_degrees,
+    read_scan,
+    without_stuck_bins,
+)
 from jaxinv.files.stored import check_size
 
 _GEOMETRY = ("centre", "detector_size", "source_distance", "detector_distance")
@@ -34,15 +40,19 @@ def _line_integrals(scan: Scan, options: argparse.Namespace) -> np.ma.MaskedArra
 
 
 def _degrees(scan: Scan, shape: tuple[int, ...], options: argparse.Namespace) -> np.ndarray:
+    degrees = scan.degrees
     if isinstance(options.degrees, tuple):
-        return np.linspace(options.degrees[0], options.degrees[1], shape[0], endpoint=False)
-    degrees = read_degrees(options.degrees) if isinstance(options.degrees, Path) else scan.degrees
+        degrees = np.linspace(options.degrees[0], options.degrees[1], shape[0], endpoint=False)
+    elif options.degrees is not None:
+        degrees = read_degrees(options.degrees)
     if degrees is None:
         raise ValueError(f"{options.scan} has no angles. Give them, such as --degrees 0:180.")
     if len(degrees) != shape[0]:
         cure = " Try --transpose." if len(degrees) == shape[1] else ""
         raise ValueError(f"There are {len(degrees)} angles for {shape[0]} views.{cure}")
-    if not np.ptp(degrees) > 6.3:
+    if not np.isfinite(degrees).all():
+        raise ValueError("The angles hold NaN or infinity. Give them with --degrees.")
+    if np.ptp(degrees) < RADIAN_SPAN:
         raise ValueError(f"The angles span only {np.ptp(degrees):.3g}. Give them in degrees.")
     return degrees
 
@@ -115,16 +125,17 @@ def run(options: argparse.Namespace) -> None:
     views = chosen_views(degrees, options.arc, options.views)
     centre = _centre(scan, degrees) if scan.centre is None else scan.centre
     A, sinogram = _projector(scan, degrees[views], centre, options), scan.sinogram[views]
-    size = A.input_shape[0]
+    found = "found" if scan.centre is None else "given"
     print(
-        f"Read {len(degrees)} views of {sinogram.shape[1]} bins{scan.origin and ', '}{scan.origin}. "
-        f"Using {len(views)} from {degrees[views].min():g}° to {degrees[views].max():g}°, "
-        f"with {np.ma.count_masked(sinogram)} dead readings left out.\n"
-        f"The centre of rotation is bin {centre:.2f} ({'found' if scan.centre is None else 'given'}). "
-        f"The image has {size}×{size} pixels of width {A.geometry.pixel_size:.4g}.",
+        f"Read {len(degrees)} views of {sinogram.shape[1]} bins. {scan.origin}".strip(),
+        f"Using {len(views)} from {degrees[views].min():.4g}° to {degrees[views].max():.4g}°, "
+        f"with {np.ma.count_masked(sinogram)} dead readings left out.",
+        f"The centre of rotation is bin {centre:.2f} ({found}).",
+        "The image has {}×{} pixels of width {:.4g}.".format(*A.input_shape, A.geometry.pixel_size),
+        sep="\n",
         flush=True,
     )
-    bounds = [] if options.allow_negative else [ji.priors.Positive()]
+    bounds = [ji.priors.Positive()] if options.positive else []
     baseline = np.asarray(A.fbp(sinogram, window="hann"))
     problem = Problem(total_variation_posterior(A, sinogram, options, *bounds), start=baseline)
     reconstruct([problem], {"Filtered back-projection": baseline}, options)

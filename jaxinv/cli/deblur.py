@@ -32,8 +32,8 @@ def run(options: argparse.Namespace) -> None:
     planes, psfs = (np.ma.atleast_3d(array).transpose(2, 0, 1) for array in (image, psf))
     if not (options.noise and options.alpha) and any(np.ma.ptp(plane) == 0 for plane in planes):
         raise ValueError(f"{options.image} has a flat channel. Give --noise and --alpha.")
-    psfs = np.broadcast_to(psfs, (len(planes), *psf.shape[:2]))
-    channels = [_problem(*pair, options) for pair in zip(planes, psfs, strict=True)]
+    kernels = np.broadcast_to(psfs, (len(planes), *psf.shape[:2]))
+    channels = [_problem(*pair, options) for pair in zip(planes, kernels, strict=True)]
     missing = np.ma.count_masked(image)
     print(
         f"Read a {rows}×{columns} {'colour' if image.ndim == 3 else 'grey'} image with values "

@@ -28,7 +28,7 @@ def _unused_folder() -> Path:
 
 
 def run(options: argparse.Namespace) -> None:
-    options.out, options.noise, options.alpha = options.out or _unused_folder(), 0.02, 20.0
+    options.out, options.noise, options.alpha = options.out or _unused_folder(), 0.01, 12.0
     check_folder(options.out, options.overwrite)
     truth, psf = _photograph(), read_psf(_PSF)
     noise = options.noise * np.random.default_rng(0).standard_normal(truth.shape)

@@ -16,6 +16,8 @@ from jaxinv.files.outputs import write_outputs
 _WRITING_SECONDS = 2.0
 _WRITING_SECONDS_PER_PIXEL = 3e-6
 _LEAST_SECONDS = 1e-3
+_SECONDS_AFTER_INTERRUPT = 10
+_SURELY_FITS = 2**21
 _OPTIONS = {"sd": "--noise", "alpha": "--alpha"}
 
 
@@ -37,7 +39,7 @@ def total_variation_posterior(
 
 
 class _Budget:
-    """Shares out what is left of `--max-seconds`. After Ctrl-C nothing is left."""
+    """Shares out what is left of `--max-seconds`. After Ctrl-C only a moment is."""
 
     def __init__(self, options: argparse.Namespace, reserve: float) -> None:
         limit = options.max_seconds
@@ -50,7 +52,8 @@ class _Budget:
         with warnings.catch_warnings(action="ignore", category=ji.ConvergenceWarning):
             estimate = estimator(*arguments, max_seconds=seconds, **keywords)
         if "interrupted" in estimate.message:
-            self.deadline = time.monotonic()
+            soon = time.monotonic() + _SECONDS_AFTER_INTERRUPT
+            self.deadline = min(self.deadline or soon, soon)
         return estimate
 
 
@@ -61,9 +64,10 @@ def _estimates(
     region = np.zeros(posterior.shape, bool)
     region[frame] = True
     settings = {"region": region, "target_ess": target_ess, "keep": 0}
-    first = (0.7 if posterior.unknowns else 0.6) / channels_left
+    first = 0.65 / channels_left
     second = (1 / channels_left - first) / (1 - first)
-    if posterior.unknowns:
+    # Sampling needs the most memory, so a large image should meet its refusal before other work.
+    if posterior.unknowns or region.size > _SURELY_FITS:
         cm = budget.spend(first, ji.cm_estimate, posterior, key, x0=start, **settings)
         medians = {name: summary.quantile(0.5) for name, summary in cm.tracked.items()}
         return budget.spend(second, ji.map_estimate, posterior.given(medians), x0=cm.mean), cm
@@ -79,8 +83,8 @@ def _report(best: ji.MAPEstimate, cm: ji.CMEstimate) -> list[str]:
         lines.append(f"Inferred {_OPTIONS[name]} {median:.4g} ({doubt}).")
     lines += [
         f"MAP, after {best.iterations} iterations. {best.message}",
-        f"Mean and intervals, from {np.median(cm.ess[cm.region]):.0f} effective draws at the "
-        f"median pixel. {cm.message}",
+        f"Mean and intervals, by {cm.method} sampling, with an effective sample size of "
+        f"{np.median(cm.ess[cm.region]):.0f} at the median pixel. {cm.message}",
     ]
     if not cm.converged:
         lines.append("The mean is rough and the intervals may be too narrow; a longer run helps.")
@@ -114,7 +118,7 @@ def reconstruct(
     figure = plots.panels(
         {**shown, **estimates, "Width of the 95% interval": width}, shared=[*shown, *estimates]
     )
-    figure.suptitle("Converged" if converged else "Not converged: the run was too short")
+    figure.suptitle("Converged" if converged else "Not converged: treat these as rough")
     folder = write_outputs(options.out, images, figure, "\n".join(report), options.overwrite)
     print(f"Wrote {folder} in {time.monotonic() - options.started:.0f} s.")
     return images

@@ -58,8 +58,9 @@ def open_picture(path: Path) -> Iterator[dict[str, Stored]]:
 def _as_shown(samples: np.ndarray, page: tifffile.TiffPage, white: float | None) -> np.ndarray:
     if page.photometric == PHOTOMETRIC.PALETTE:
         colours = np.asarray(page.colormap)
-        # The standard asks for 16-bit colours, but some programs write 8.
-        return colours.T[samples[..., 0].astype(int)] / (255 if colours.max() < 256 else 65535)
+        # The standard asks for 16-bit colours, but some programs fill only one of the bytes.
+        full = 255 if colours.max() < 256 else 65535 if (colours % 256).any() else 255 * 256
+        return colours.T[samples[..., 0].astype(int)] / full
     if page.photometric == PHOTOMETRIC.MINISWHITE:
         samples[..., 0] = (white or 1) - samples[..., 0].astype(float)
     if EXTRASAMPLE.ASSOCALPHA in page.extrasamples:
@@ -91,8 +92,8 @@ def _tiff_series(path: Path, series: tifffile.TiffPageSeries) -> Stored:
                 series.dataoffset + number * page.nbytes,
                 page.shaped,
             )
-        samples = np.moveaxis(np.array(plane).reshape(page.shaped), 0, -1)
-        samples = samples.reshape(page.imagelength, page.imagewidth, -1)
+        interleaved = np.moveaxis(np.array(plane).reshape(page.shaped), 0, -1)
+        samples = interleaved.reshape(page.imagelength, page.imagewidth, -1)
         image = _as_shown(samples if bands == 1 else samples[..., [band]], page, white)
         return _upright(image, page.tags.valueof(_ORIENTATION_TAG, 1))
 

@@ -80,7 +80,7 @@ def read_psf(source: str | os.PathLike) -> np.ndarray:
         psf = read_values(source).astype(float)
         if np.ma.is_masked(psf):
             raise FileError(f"The PSF {source} has NaN or transparent pixels. Set them to 0.")
-        psf = psf.filled()
+        psf = np.asarray(psf)
     else:
         psf = _named(os.fspath(source))
     total = psf.sum(axis=(0, 1))

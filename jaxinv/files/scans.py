@@ -12,6 +12,8 @@ from jaxinv.files.arrays import Variable, open_matlab
 from jaxinv.files.images import read_values, split_source
 from jaxinv.files.stored import FileError, check_size, reading
 
+RADIAN_SPAN = 6.3
+"""Angles that span less are in radians: no scan covers as little as 2π degrees."""
 _DEAD_GAIN = 0.02
 """A bin whose response is below this fraction of the typical one is dead."""
 _HELSINKI_SIZE = 512
@@ -67,8 +69,7 @@ def _detector_row(frames: h5py.Dataset, row: int, path: Path) -> np.ndarray:
 
 def _exchange_degrees(theta: h5py.Dataset) -> np.ndarray:
     angles, units = np.ravel(theta).astype(float), _text(theta, "units")
-    # No scan spans as little as 2π degrees.
-    in_radians = units.startswith("rad") or (not units and np.ptp(angles) < 6.3)
+    in_radians = units.startswith("rad") or (not units and np.ptp(angles) < RADIAN_SPAN)
     return np.rad2deg(angles) if in_radians else angles
 
 
@@ -92,7 +93,7 @@ def _data_exchange(path: Path, exchange: h5py.Group, row: int | None) -> Scan:
     elif dark is not None:
         sinogram -= dark
     degrees = _exchange_degrees(exchange["theta"]) if "theta" in exchange else None
-    return Scan(sinogram, degrees, origin=f"detector row {row} of 0 to {rows - 1}")
+    return Scan(sinogram, degrees, origin=f"This is detector row {row}, of 0 to {rows - 1}.")
 
 
 def _helsinki(path: Path, variables: dict[str, Variable], struct: str) -> Scan:
@@ -135,7 +136,7 @@ def read_scan(source: str | os.PathLike, *, row: int | None = None) -> Scan:
     path, choices = split_source(source)
     with reading(path):
         scan = _described_scan(path, choices, row)
-    scan = scan or Scan(read_values(source).astype(float))
+    scan = scan or Scan(np.ma.asarray(read_values(source), float))
     if row is not None and not scan.origin:
         raise FileError(f"{path} has no detector rows. For a slice of a stack, read {path}:{row}")
     if scan.sinogram.ndim != 2:

@@ -69,3 +69,12 @@ def test_bad_arguments_are_named():
     ]:
         with pytest.raises(ValueError, match=message):
             find_centre(wrong, angles)
+
+
+@pytest.mark.parametrize("degrees", [np.arange(360), np.arange(0, 360, 12), np.arange(-40, 180)])
+@pytest.mark.parametrize("centre", [70.3, 91.8])
+def test_the_centre_of_a_fan(degrees, centre):
+    fan = {"source_distance": 200, "detector_distance": 100, "detector_size": 1.5}
+    phantom = random_ellipses(np.random.default_rng(0))
+    sinogram = line_integrals(phantom, 60, degrees=degrees, detectors=160, centre=centre, **fan)
+    assert find_centre(sinogram, degrees, focal_length=200) == pytest.approx(centre, abs=0.5)

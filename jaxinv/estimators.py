@@ -107,7 +107,8 @@ def map_estimate(
     with Clock(max_seconds, progress) as clock:
         energy = _checked_posterior(posterior)
         start = _start(posterior, energy, x0)
-        values, unsettled = {}, None
+        values: dict[str, float] = {}
+        unsettled = None
         if energy.unknowns:
             with clock.share(0.8):
                 key = jax.random.key(0) if key is None else _checked_key(key)

@@ -36,7 +36,8 @@ def _peeled(rows: HostMatrix, row_tails: np.ndarray) -> np.ndarray:
     rows = scipy.sparse.csr_array(rows != 0)
     tails, degrees = rows.T @ row_tails, np.bincount(rows.indices, minlength=rows.shape[1])
     columns = rows.tocsc()
-    leaves, removed, peeled = np.flatnonzero(degrees == 1).tolist(), set(), []
+    leaves, peeled = np.flatnonzero(degrees == 1).tolist(), []
+    removed: set[int] = set()
     for leaf in leaves:  # the list grows as we go
         own = columns.indices[columns.indptr[leaf] : columns.indptr[leaf + 1]].tolist()
         for row in set(own) - removed:
@@ -66,7 +67,7 @@ def _lone_rows(light: np.ndarray, heavy: np.ndarray, row_tails: np.ndarray) -> n
 
 
 def marginal_tails(energy: Energy) -> np.ndarray:
-    """For each unknown, a power that its density falls no faster than; infinity if none is found."""
+    """For each unknown, a power of x that its density falls no faster than, or infinity."""
     tails = np.full(energy.size, np.inf)
     terms = energy.without(is_bound)
     heavy, light = terms.only(_is_heavy).terms, terms.without(_is_heavy).terms
@@ -105,6 +106,6 @@ def without_missing_moments(summary: Summary, tails: np.ndarray) -> tuple[Summar
         f"no posterior {'mean' if no_mean.any() else 'variance'}, as only a heavy-tailed term "
         "holds them, so NaN stands for it. Use `quantile(0.5)` and `interval()`, which do exist"
     )
-    hidden = {"mean": no_mean, "std": no_variance, "mcse": no_variance}
-    changes = {name: np.where(at, np.nan, getattr(summary, name)) for name, at in hidden.items()}
-    return dataclasses.replace(summary, **changes), words
+    mean = np.where(no_mean, np.nan, summary.mean)
+    std, mcse = np.where(no_variance, np.nan, [summary.std, summary.mcse])
+    return dataclasses.replace(summary, mean=mean, std=std, mcse=mcse), words

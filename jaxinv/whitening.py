@@ -181,8 +181,8 @@ def _sparse_covariance(covariance: HostMatrix) -> Covariance:
 
 def _low_rank_covariance(sd: np.ndarray, factor: np.ndarray) -> Covariance:
     basis, gains, _ = np.linalg.svd(factor / sd[:, None], full_matrices=False)
-    stretch, basis = np.hypot(1, gains), jnp.asarray(basis)
-    shrink, grow = (LowRankUpdate(sd.shape, basis, jnp.asarray(stretch**p - 1)) for p in (-1, 1))
+    stretch, columns = np.hypot(1, gains), jnp.asarray(basis)
+    shrink, grow = (LowRankUpdate(sd.shape, columns, jnp.asarray(stretch**p - 1)) for p in (-1, 1))
     return Covariance(
         _of_rank(shrink @ Diagonal(1 / sd), sd.size),
         Diagonal(sd) @ grow,
@@ -210,7 +210,7 @@ def _dense_form(operator: Operator, name: str) -> np.ndarray | None:
     return symmetric_matrix(host_matrix(operator), name, spectra.ROUNDING)
 
 
-def _filter(shape: Shape, gain: np.ndarray) -> Filter:
+def _filter(shape: Shape, gain: np.ndarray) -> Operator:
     return Filter(shape, jnp.asarray(gain), bool(gain.all()))
 
 

@@ -41,7 +41,7 @@ def _evaluated(functions: dict[str, Callable], draws: Array) -> dict[str, Array]
 class _Progress(NamedTuple):
     """What the draws so far have shown."""
 
-    count: int
+    draws: int
     squares: np.ndarray
     tallies: dict[str, Tally]
     kept: dict[str, np.ndarray]
@@ -73,16 +73,16 @@ class _Draws:
         return self.state._replace(kept={name: self.kept(name) for name in self.state.kept})
 
     def restore(self, leaves: list[np.ndarray]) -> None:
-        saved = jax.tree.structure(self.state).unflatten(list(map(np.array, leaves)))
+        saved = jax.tree.unflatten(jax.tree.structure(self.state), map(np.array, leaves))
         for name, draws in saved.kept.items():
             self.state.kept[name][: len(draws)] = draws
-        self.state = saved._replace(count=int(saved.count), kept=self.state.kept)
+        self.state = saved._replace(draws=int(saved.draws), kept=self.state.kept)
 
     def kept(self, name: str) -> np.ndarray:
-        return self.state.kept[name][: self.state.count]
+        return self.state.kept[name][: self.state.draws]
 
     def generator(self) -> np.random.Generator:
-        return np.random.default_rng([self.seed, self.state.count])
+        return np.random.default_rng([self.seed, self.state.draws])
 
     def add(self, deviations: np.ndarray) -> None:
         count, squares, tallies, kept = self.state
@@ -125,7 +125,7 @@ def sample_gaussian(
     # A solve may take long, so its batches are short.
     batch = draws.batch if form else _BATCHES[0]
     try:
-        while (done := draws.state.count) < wanted and not (clock.expired and done):
+        while (done := draws.state.draws) < wanted and not (clock.expired and done):
             clock.show("drawing", done / wanted)
             draws.add(deviations(draws.generator(), min(batch, wanted - done)))
             if store:
@@ -134,7 +134,7 @@ def sample_gaussian(
         failure = str(unsolved)
     if store:
         store.offer(draws.snapshot, True)
-    count = draws.state.count
+    count = draws.state.draws
     if count < needed:
         failure = f"{failure or clock.expired}; it has {count} of the {needed} draws needed"
     with np.errstate(invalid="ignore"):

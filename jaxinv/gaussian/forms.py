@@ -112,11 +112,11 @@ class Dense(Form):
     name = "dense"
 
     def __init__(self, blocks: list[tuple[HostMatrix, np.ndarray]], eps: float) -> None:
-        precision = sum(as_dense(rows.T @ rows) for rows, _ in blocks)
+        precision = functools.reduce(np.add, (as_dense(rows.T @ rows) for rows, _ in blocks))
         lower = dense_cholesky(precision, _NORMAL_EQUATIONS_RCOND)
         if lower is not None:
             self.upper = lower.T
-            self.mean = self.times_covariance(sum(rows.T @ target for rows, target in blocks))
+            self.mean = self.times_covariance(np.sum([r.T @ t for r, t in blocks], axis=0))
         else:
             self._factor_rows(blocks, eps)
         self.log_determinant = 2 * float(np.log(np.abs(self.upper.diagonal())).sum())
@@ -125,7 +125,7 @@ class Dense(Form):
         """QR does not square the condition number, as forming the precision does."""
         stacked = np.concatenate([np.column_stack([as_dense(r), t]) for r, t in blocks])
         size = stacked.shape[1] - 1
-        triangle = np.linalg.qr(stacked, "r")[:size]
+        triangle = scipy.linalg.qr(stacked, overwrite_a=True, mode="r")[0][:size]
         self.upper = triangle[:, :-1]
         if len(triangle) < size or not self.upper.diagonal().all():
             raise ValueError("The posterior is improper: its precision is singular. Add a prior.")

@@ -24,6 +24,8 @@ from jaxinv.unknown import Unknown
 def _as_potential(potential: Any) -> potentials.Potential:
     if isinstance(potential, type):
         raise TypeError(f"`potential` must be an instance: write {potential.__name__}().")
+    if potential is abs or potential is jnp.abs:  # its kink needs the prox that this class has
+        return potentials.Absolute()
     if not isinstance(potential, potentials.Potential):
         potential = potentials.Elementwise(as_pytree_function(potential, "potential"))
     if potential.support is not None or potential.grouped:

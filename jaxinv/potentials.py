@@ -232,7 +232,7 @@ class Counts(Potential):
 
     def _allowed(self, rate: Array) -> Array:
         # An FFT turns a rate of exactly 0 into rounding noise of either sign.
-        rounding = 8 * jnp.finfo(rate.dtype).eps * jnp.max(jax.lax.stop_gradient(rate))
+        rounding = 1e-6 * jnp.max(jax.lax.stop_gradient(rate))
         return jnp.where(self.counts > 0, rate > 0, rate >= -jnp.maximum(rounding, 0))
 
     def _divisor(self, rate: Array) -> Array:

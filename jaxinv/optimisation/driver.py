@@ -37,22 +37,27 @@ class Minimum(NamedTuple):
 def _follow(
     iterates: Iterator[Iterate], start: Array, goal: float, most: int, clock: Clock
 ) -> tuple[Iterate, str | None]:
+    # The error is an estimate. Where more iterations cost next to nothing, aim well below it.
+    aim = goal * min(max(start.size / 30_000, 0.02), 1)
     latest = best = Iterate(start, 0, math.inf)
-    first_error = None
+    first_error, reached = None, math.inf
     for iterate in iterates:
         if not math.isfinite(iterate.error) and not np.isfinite(iterate.x).all():
             return latest, "the iterates became infinite; the energy may have no minimum"
         if clock.expired:  # the window was cut short, so its gain says nothing
             return iterate._replace(error=math.inf), clock.expired
         latest = iterate
-        if latest.error <= goal:
+        reached = min(reached, latest.iterations) if latest.error <= goal else math.inf
+        if latest.error <= aim or latest.iterations >= 2.5 * reached:
             return latest, None
         if latest.error < 0.9 * best.error:
             best = latest
             first_error = first_error or best.error
-            clock.show("MAP", math.log(first_error / best.error) / math.log(first_error / goal))
+            clock.show("MAP", math.log(first_error / best.error) / math.log(first_error / aim))
         if latest.iterations >= min(most, max(_PATIENCE, 4 * best.iterations)):
             break
+    if latest.error <= goal:
+        return latest, None
     return latest, (
         f"progress stalled about {latest.error / start.size:.1e} per unknown above the minimum. "
         "Use float64 for a very small `tol`; write a Custom term that has kinks as a Potential "
@@ -91,11 +96,7 @@ def minimise(
 ) -> Minimum:
     """Find x with U(x) − min U ≤ tol × size: a local minimum where U is not convex."""
     method, iterates = _solver(energy, start, clock)
-    # The error is an estimate. Where more iterations cost next to nothing, leave a wide margin.
-    margin = min(max(energy.size / 30_000, 0.02), 1)
-    result, failure = _follow(iterates, start, margin * tol * energy.size, most_iterations, clock)
-    if result.error <= tol * energy.size:
-        failure = None
+    result, failure = _follow(iterates, start, tol * energy.size, most_iterations, clock)
     return Minimum(result.x, result.iterations, method, result.duals, failure)
 
 
@@ -105,7 +106,7 @@ def minimise_with(
     """Run `optimizer` until it stalls, then check with `minimise` that this is a minimum."""
     goal = tol * energy.size
     iterates = optax_iterates(optimizer, energy, start, clock)
-    result, failure = _follow(iterates, start, goal / 10, _MOST_ITERATIONS, clock)
+    result, failure = _follow(iterates, start, goal / 5, _MOST_ITERATIONS, clock)
     duals = None
     if math.isfinite(result.error):
         check = minimise(energy, result.x, tol / 10, clock)

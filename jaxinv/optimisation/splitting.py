@@ -191,6 +191,7 @@ def _review(
     step = from_fourier(spectral, grid, state.x.shape)
     x = feasible(energy, state.x + step, interior)
     powers = [squared_modulus(v) for v in (to_fourier(x - before.x, grid), spectral)]
+    rounding = jnp.finfo(x.dtype).eps * jnp.linalg.norm(x)
     slack, duals, penalties = jnp.zeros(()), [], []
     for term, dual, penalty, spectrum, earlier in zip(
         terms, state.duals, tuning.penalties, problem.spectra, before.duals, strict=True
@@ -202,7 +203,10 @@ def _review(
             own = jnp.abs(slope * (term.operator(state.x + step) - anchor)).sum()
         move, last = (jnp.sqrt(jnp.mean(spectrum * power)) for power in powers)
         dual_move = jnp.sqrt(squared_modulus(slope - earlier).sum())
-        penalties.append(_rebalanced(term, penalty, dual_move, move, last, jnp.abs(own)))
+        wanted = _rebalanced(term, penalty, dual_move, move, last, jnp.abs(own))
+        # Past this, the penalty would turn the rounding of x into noise in the slopes.
+        ceiling = jnp.sqrt(squared_modulus(slope).sum() / spectrum.mean()) / (1000 * rounding)
+        penalties.append(jnp.minimum(wanted, jnp.fmax(ceiling, penalty)))
         duals.append(slope)
     if problem.explicit.terms:  # steps that caution has cut short are no sign of convergence
         slack += jnp.mean(state.caution**2 * tuning.explicit_spectrum * powers[1])

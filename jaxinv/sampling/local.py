@@ -41,19 +41,16 @@ def _links(term: Term, x: Array) -> list[Link] | None:
     return term.operator.links(x, term.potential.grouped) if term.operator.linear else None
 
 
+def _usable_links(term: Term) -> list[tuple[Array, ...]]:
+    links = _links(term, jnp.zeros(term.operator.input_shape)) or []
+    parameters = jax.tree.leaves((term.scale, term.offset, term.weight, term.potential))
+    uniform = not any(map(jnp.ndim, parameters))
+    return [link.values for link in links if uniform or link.pick is not None]
+
+
 def is_local(term: Term) -> bool:
     """Whether the term is a sum of pieces that each touch a few unknowns."""
-    found = []
-
-    def probe(term: Term) -> None:
-        links = _links(term, jnp.zeros(term.operator.input_shape))
-        parameters = jax.tree.leaves((term.scale, term.offset, term.weight, term.potential))
-        uniform = not any(map(jnp.ndim, parameters))
-        aligned = links is not None and links[0].pick is not None
-        found.append(links is not None and (uniform or aligned))
-
-    jax.eval_shape(probe, term)
-    return found[0]
+    return bool(jax.eval_shape(_usable_links, term))
 
 
 def admits(energy: Energy) -> bool:

@@ -1,5 +1,7 @@
 """Where chains begin: near a mode, and apart from each other."""
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,7 +9,7 @@ from jax import Array
 
 from jaxinv.clock import Clock
 from jaxinv.energy import Energy
-from jaxinv.metrics import Metric, is_small, structural_metric
+from jaxinv.metrics import Metric, structural_metric
 from jaxinv.optimisation.driver import minimise
 
 _ROUGH_TOLERANCE = 0.05
@@ -15,6 +17,8 @@ _ROUGH_TOLERANCE = 0.05
 _ROUGH_ITERATIONS = 400
 _OVERDISPERSION = 1.3
 _NEGLIGIBLE = 20.0
+_SEARCHED_WIDELY = 128
+_REACHES = (1, 2, 4, 8)
 
 _value = jax.jit(Energy.value)
 
@@ -32,17 +36,30 @@ def _allowed(energy: Energy, origin: np.ndarray, step: np.ndarray) -> np.ndarray
     return origin
 
 
+def _farthest_apart(modes: list[Array], count: int) -> list[Array]:
+    """The first, then each time the one farthest from those taken, so that R-hat sees them all."""
+    points = np.reshape(modes, (len(modes), -1))
+    taken = [0]
+    while len(taken) < min(count, len(modes)):
+        distances = np.linalg.norm(points[:, None] - points[taken], axis=-1)
+        taken.append(int(distances.min(1).argmax()))
+    return [modes[i] for i in taken]
+
+
 def find_modes(
     energy: Energy, start: Array, chains: int, rng: np.random.Generator, clock: Clock
 ) -> list[Array]:
-    """Rough minima, the best first. A small model that may have several gets a search per chain."""
-    starts = [np.asarray(start)]
-    if not energy.convex and is_small(energy):
-        reach = 2 * np.maximum(np.abs(start), 1) if energy.opaque else np.abs(start) + 1e-30
-        steps = (reach * rng.standard_normal((min(chains, 8) // 2, *energy.shape))).astype(
-            start.dtype
-        )
-        starts += [_allowed(energy, starts[0], sign * step) for step in steps for sign in (1, -1)]
+    """Rough minima, the best first. A small model that may have several gets several searches."""
+    origin = np.asarray(start)
+    starts = [origin]
+    if not energy.convex and energy.size <= _SEARCHED_WIDELY:
+        unit = np.maximum(np.abs(origin), 1)
+        if all(term.operator.linear for term in energy.terms):  # then the data set the units
+            nearest = minimise(energy, start, _ROUGH_TOLERANCE, clock, _ROUGH_ITERATIONS).x
+            unit = np.full(energy.shape, np.abs(nearest).max() / 4)
+        steps = [reach * unit * rng.standard_normal(energy.shape) for reach in _REACHES]
+        steps = [-2 * origin, *steps, *(-step for step in steps)]
+        starts += [_allowed(energy, origin, step.astype(origin.dtype)) for step in steps]
     modes = [
         minimise(energy, jnp.asarray(x), _ROUGH_TOLERANCE, clock, _ROUGH_ITERATIONS).x
         for x in starts
@@ -50,9 +67,10 @@ def find_modes(
     if len(modes) == 1:
         return modes
     values = np.array([_value(energy, mode) for mode in modes])
-    return [
+    worthwhile = [
         modes[i] for i in np.argsort(values) if values[i] <= np.nanmin(values) + _NEGLIGIBLE
-    ] or [start]
+    ]
+    return _farthest_apart(worthwhile or [start], chains)
 
 
 @jax.jit
@@ -64,10 +82,8 @@ def dispersed(
     energy: Energy, modes: list[Array], chains: int, rng: np.random.Generator
 ) -> np.ndarray:
     metric = structural_metric(energy, modes[0])
-    # The best and the worst mode always get a chain, so that R-hat can see them disagree.
-    picks = np.linspace(0, len(modes) - 1, chains).round().astype(int)
-    noises = (rng.standard_normal(metric.latent_shape, np.float32) for _ in picks)
-    steps = (np.asarray(_shaped(metric, noise.astype(modes[0].dtype))) for noise in noises)
-    return np.stack(
-        [_allowed(energy, np.asarray(modes[i]), s) for i, s in zip(picks, steps, strict=True)]
-    )
+    starts = []
+    for mode in itertools.islice(itertools.cycle(map(np.asarray, modes)), chains):
+        noise = rng.standard_normal(metric.latent_shape, mode.dtype)
+        starts.append(_allowed(energy, mode, np.asarray(_shaped(metric, noise))))
+    return np.stack(starts)

@@ -42,7 +42,7 @@ def _virial_check(virials: list[float]) -> dict[str, float]:
 
 def _sum_of_squares(found: Misfit | None) -> tuple[float, int]:
     scores = np.empty(0) if found is None else found.standardised()
-    return np.nansum(scores**2), np.count_nonzero(~np.isnan(scores))
+    return np.nansum(scores**2), int(np.count_nonzero(~np.isnan(scores)))
 
 
 def _residual_check(squares: np.ndarray, counts: np.ndarray) -> dict[str, float]:

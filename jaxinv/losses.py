@@ -60,9 +60,13 @@ class Squared(Loss):
         return float(np.sum(_real(x - z) ** 2))
 
     def minimiser(self, summary: Summary) -> np.ndarray:
+        if np.isnan(summary.mean).any():
+            raise ValueError("The posterior has no mean: choose another `loss`, like 'absolute'.")
         return summary.mean
 
     def expected(self, summary: Summary, z: np.ndarray) -> float:
+        if np.isnan(summary.std).any():  # NaN stands for a variance that does not exist
+            return np.inf
         return float(np.sum(_real(summary.std) ** 2)) + self(summary.mean, z)
 
 
@@ -157,14 +161,15 @@ class Function(Loss):
     def minimiser(self, summary: Summary) -> np.ndarray:
         kept = _draws(summary)
         draws = jnp.asarray(kept)
-        candidates = [summary.mean, summary.quantile(0.5), *kept[:: -(-len(kept) // _CANDIDATES)]]
+        lower, median, upper = summary.quantile([0.16, 0.5, 0.84])
+        candidates = [kept.mean(0), median, *kept[:: -(-len(kept) // _CANDIDATES)]]
         expected = np.array([self._over(draws, z).mean() for z in candidates])
         if not np.isfinite(expected.min()):
             raise ValueError("The expected `loss` is infinite at every estimate that was tried.")
         start = candidates[expected.argmin()]
         baseline = jnp.asarray(self._over(draws, start))
-        # In posterior sds and in the loss's own spread, tolerances hold in any units.
-        origin, scale = _real(start).ravel(), _real(summary.std).ravel()
+        # In the posterior's width and in the loss's own spread, tolerances hold in any units.
+        origin, scale = _real(start).ravel(), _real(upper - lower).ravel() / 2
         unit = np.ptp(expected[np.isfinite(expected)]) or 1.0
 
         def objective(step: np.ndarray) -> tuple[float, np.ndarray]:

@@ -191,7 +191,7 @@ def traces(cm: "CMEstimate") -> Figure:
     by_speed = judged[np.argsort(cm.ess.ravel()[judged])]
     typical = by_speed[len(by_speed) // 2]
     rows: list[tuple[str, Any, Any]] = [("Slowest: x", cm, by_speed[0]), ("Median: x", cm, typical)]
-    rows += [(name, s, np.argmin(s.ess)) for name, s in cm.tracked.items() if s.chains.size]
+    rows += [(name, s, s.slowest) for name, s in cm.tracked.items() if s.chains.size]
     rows = rows[:_MOST_TRACES]
     figure, grid = _figure_of(cm, len(rows))
     for axes, (name, summary, flat) in zip(grid, rows, strict=True):
@@ -209,7 +209,7 @@ def mixing(cm: "CMEstimate") -> Figure:
     figure, grid = _figure_of(cm, 2)
     maps = ("Effective sample size", cm.ess, np.min), ("R-hat", cm.rhat, np.max)
     for axes, (name, values, worst) in zip(grid, maps, strict=True):
-        title, shown = _flattened(name, values)
+        title, shown = _flattened(f"{name}: infinite" if np.isinf(values).all() else name, values)
         _show(axes, title, worst(shown, -1) if _is_rgb(shown) else shown, colours="viridis")
     return figure
 
@@ -229,7 +229,7 @@ def residuals(cm: "CMEstimate", at_mean: np.ndarray, at_draw: np.ndarray | None)
     values = at_draw[np.isfinite(at_draw)]
     reach = max(4, np.abs(values).max(initial=0))
     bins = int(np.clip(math.sqrt(values.size), 12, 80))
-    right.hist(values, bins, (-reach, reach), density=True, alpha=0.6, label="found")
+    right.hist(values, bins, range=(-reach, reach), density=True, alpha=0.6, label="found")
     z = np.linspace(-reach, reach, 801)
     right.plot(z, np.exp(-(z**2) / 2) / math.sqrt(2 * math.pi), "k", label="expected")
     right.set(title="Residuals of one draw", xlabel="standardised residual", ylabel="density")

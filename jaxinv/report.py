@@ -54,7 +54,10 @@ def _run_rows(cm: "CMEstimate") -> list[Row]:
 
 def _tracked_row(name: str, summary: Summary) -> Row:
     if summary.mean.size > 1:
-        return name, f"shape {summary.mean.shape}, worst ESS {summary.ess.min():.0f}"
+        return (
+            name,
+            f"shape {summary.mean.shape}, worst ESS {summary.ess.flat[summary.slowest]:.0f}",
+        )
     lower, upper = (end.item() for end in summary.interval(0.95))
     interval = f"95% interval {lower:.4g} to {upper:.4g}"
     return name, f"mean {summary.mean.item():.4g}, {interval}, ESS {summary.ess.item():.0f}"

@@ -67,4 +67,6 @@ def _noise_term(likelihood: Likelihood) -> Term | None:
 def misfit(likelihood: Likelihood, x: Array) -> Misfit | None:
     """None if the likelihood states no noise: it is `Custom`, or its noise level is unknown."""
     term = _noise_term(likelihood)
-    return term and Misfit(term.potential, term.argument(term.operator(x)), term.weight)
+    if term is None:
+        return None
+    return Misfit(term.potential, term.argument(term.operator(x)), term.weight)

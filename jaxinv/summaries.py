@@ -44,6 +44,11 @@ class Summary:
             self.chains.reshape(-1, *self.chains.shape[2:]) if self.chains.size else self.chains[0]
         )
 
+    @property
+    def slowest(self) -> int:
+        """The flat index of the element with the least ESS, among those that vary at all."""
+        return int(np.argmin(np.where(self.std != 0, self.ess, np.inf)))
+
     def _joined(self, parts: np.ndarray) -> np.ndarray:
         return parts[0] + 1j * parts[1] if np.iscomplexobj(self.mean) else parts
 

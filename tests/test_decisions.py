@@ -101,6 +101,15 @@ def test_a_ball_and_a_loss_with_a_jump_find_the_heavier_mode():
         assert expected_loss(summary_of(draws), best, loss) == pytest.approx(exact, abs=0.045)
 
 
+def test_a_posterior_without_a_mean_has_other_estimates():
+    cm = made_up((3,), mean=np.full(3, np.nan, np.float32), std=np.full(3, np.nan))
+    assert expected_loss(cm, np.zeros(3)) == np.inf
+    with pytest.raises(ValueError, match="no mean"):
+        bayes_estimate(cm)
+    best = bayes_estimate(cm, lambda x, z: (x - z - 1) ** 2)
+    np.testing.assert_allclose(best, cm.draws.mean(0) - 1, atol=2e-3)
+
+
 def test_complex_unknowns():
     cm = made_up((20,), is_complex=True)
     best = bayes_estimate(cm, lambda x, z: jnp.abs(x - z - 1j) ** 2)

@@ -24,6 +24,12 @@ def test_names_stay_text_in_a_notebook():
     assert "<i>" not in page
 
 
+def test_a_condition_that_never_holds_is_not_called_slow():
+    above = summary_of(np.arange(16).reshape(2, 4, 2) * [0, 1])
+    above.ess[0] = 1
+    assert "worst ESS 8" in made_up((3,), tracked={"above": above}).summary()
+
+
 def test_a_summary_without_draws_says_so():
     assert "no kept draws" in made_up((3,), chains=np.zeros((2, 0, 3))).summary()
 

@@ -4,22 +4,31 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from jaxinv import bayesnet, decisions, likelihoods, noise, operators, potentials, priors
-    from jaxinv.energy import Term
+    from jaxinv import (
+        bayesnet,
+        decisions,
+        gaussian,
+        likelihoods,
+        noise,
+        operators,
+        potentials,
+        priors,
+    )
     from jaxinv.estimators import cm_estimate, map_estimate
     from jaxinv.files.estimates import load
+    from jaxinv.model.energy import Term
+    from jaxinv.model.unknown import Unknown
     from jaxinv.posterior import Posterior
-    from jaxinv.results import CMEstimate, ConvergenceWarning, MAPEstimate
-    from jaxinv.unknown import Unknown
+    from jaxinv.results.estimates import CMEstimate, ConvergenceWarning, MAPEstimate
 
 # Names load on first use, so that the command line's help needs no JAX.
 _HOMES = {
-    "CMEstimate": "results",
-    "ConvergenceWarning": "results",
-    "MAPEstimate": "results",
+    "CMEstimate": "results.estimates",
+    "ConvergenceWarning": "results.estimates",
+    "MAPEstimate": "results.estimates",
     "Posterior": "posterior",
-    "Term": "energy",
-    "Unknown": "unknown",
+    "Term": "model.energy",
+    "Unknown": "model.unknown",
     "cm_estimate": "estimators",
     "load": "files.estimates",
     "map_estimate": "estimators",
@@ -34,6 +43,7 @@ __all__ = [
     "bayesnet",
     "cm_estimate",
     "decisions",
+    "gaussian",
     "likelihoods",
     "load",
     "map_estimate",

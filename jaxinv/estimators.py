@@ -11,24 +11,24 @@ import numpy as np
 import optax
 from jax import Array
 
-from jaxinv.checks import as_choice
-from jaxinv.clock import Clock
-from jaxinv.diagnostics import model_checks
-from jaxinv.energy import Energy
 from jaxinv.files.checkpoints import Checkpoint
 from jaxinv.gaussian.driver import sample_gaussian, solve_for_minimum
 from jaxinv.gaussian.factorise import is_gaussian
 from jaxinv.likelihoods import Measurement
-from jaxinv.moments import marginal_tails, without_missing_moments
+from jaxinv.model.energy import Energy
+from jaxinv.model.propriety import require_proper
 from jaxinv.operators.general import as_pytree_function
 from jaxinv.operators.parts import from_parts
 from jaxinv.optimisation.driver import checked_start, minimise, minimise_with
 from jaxinv.optimisation.gap import duality_gap
 from jaxinv.posterior import Posterior
-from jaxinv.propriety import require_proper
-from jaxinv.results import CMEstimate, ConvergenceWarning, MAPEstimate
+from jaxinv.results.diagnostics import model_checks
+from jaxinv.results.estimates import CMEstimate, ConvergenceWarning, MAPEstimate
 from jaxinv.sampling.driver import Request, sample
 from jaxinv.sampling.fleet import default_chains
+from jaxinv.statistics.moments import marginal_tails, without_missing_moments
+from jaxinv.support.checks import as_choice
+from jaxinv.support.clock import Clock
 
 _KEPT_BYTES = 2**28
 _MOST_KEPT = 4000

@@ -11,7 +11,13 @@ import numpy as np
 from jax import Array
 
 from jaxinv import potentials
-from jaxinv.checks import (
+from jaxinv.linalg.whitening import Covariance, whiten_covariance
+from jaxinv.model.energy import Term
+from jaxinv.model.factor import Factor
+from jaxinv.model.unknown import Unknown, as_parameter
+from jaxinv.operators import Function, Operator
+from jaxinv.operators.base import white_noise
+from jaxinv.support.checks import (
     Shape,
     ShapeLike,
     as_finite,
@@ -22,12 +28,6 @@ from jaxinv.checks import (
     require,
     shaped,
 )
-from jaxinv.energy import Term
-from jaxinv.factor import Factor
-from jaxinv.operators import Function, Operator
-from jaxinv.operators.base import white_noise
-from jaxinv.unknown import Unknown, as_parameter
-from jaxinv.whitening import Covariance, whiten_covariance
 
 __all__ = ["Custom", "Gaussian", "Laplace", "Likelihood", "Poisson", "StudentT", "Transmission"]
 

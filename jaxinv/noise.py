@@ -10,34 +10,22 @@ import scipy.linalg
 from jax import Array
 
 from jaxinv import likelihoods
-from jaxinv.checks import Shape, as_positive, as_real, fitted
-from jaxinv.factorisations import dense_cholesky, indefinite, symmetric_matrix
+from jaxinv.linalg.factorisations import dense_cholesky, indefinite, symmetric_matrix
+from jaxinv.linalg.whitening import DiagonalPlusLowRank
 from jaxinv.operators import Matrix, Operator
+from jaxinv.operators.base import Wrapper
 from jaxinv.operators.explicit import as_dense
-from jaxinv.whitening import DiagonalPlusLowRank
+from jaxinv.support.checks import Shape, as_positive, as_real, fitted
 
 __all__ = ["approximation_error", "jointly_gaussian"]
 
 _BATCH = 16
 
 
-class _Corrected(Operator):
+class _Corrected(Wrapper):
     """`operator` plus a linear map."""
 
-    operator: Operator
     correction: Operator
-
-    @property
-    def input_shape(self) -> Shape:
-        return self.operator.input_shape
-
-    @property
-    def output_shape(self) -> Shape:
-        return self.operator.output_shape
-
-    @property
-    def linear(self) -> bool:
-        return self.operator.linear
 
     def apply(self, x: Array) -> Array:
         return self.operator(x) + self.correction(x).reshape(self.output_shape)

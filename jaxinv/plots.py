@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 if TYPE_CHECKING:
-    from jaxinv.results import CMEstimate
+    from jaxinv.results.estimates import CMEstimate
 
 _MISSING = "#c9a9d9"
 _MOST_COLUMNS = 4

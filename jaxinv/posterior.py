@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxinv.checks import Shape, as_finite, as_inexact, as_positive, is_traced, shaped
-from jaxinv.energy import Energy, Term, is_bound, total
-from jaxinv.factor import Factor
 from jaxinv.likelihoods import Likelihood, Measurement
+from jaxinv.model.energy import Energy, Term, is_bound, total
+from jaxinv.model.factor import Factor
+from jaxinv.model.unknown import Unknown
 from jaxinv.operators.parts import OnParts, from_parts, to_parts
-from jaxinv.unknown import Unknown
+from jaxinv.support.checks import Shape, as_finite, as_inexact, as_positive, is_traced, shaped
 
 
 def _is_unknown(node: Any) -> bool:

@@ -11,6 +11,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+__all__ = ["Absolute", "Elementwise", "Norm", "Potential", "Square", "Student"]
+
 
 def squared_modulus(z: Array) -> Array:
     return z.real**2 + z.imag**2 if jnp.iscomplexobj(z) else z**2

@@ -7,8 +7,8 @@ import numpy as np
 
 import jaxinv as ji
 from bench import calibration
-from jaxinv.marginals import Normal
-from jaxinv.summaries import Summary
+from jaxinv.statistics.marginals import Normal
+from jaxinv.statistics.summaries import Summary
 
 KEY = jax.random.key(0)
 

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 from jaxinv import potentials
-from jaxinv.eigenvalues import eigenvalue_bound
-from jaxinv.hashing import hashed_uniform
+from jaxinv.linalg.eigenvalues import eigenvalue_bound
+from jaxinv.support.hashing import hashed_uniform
 
 CONVEX = [
     potentials.Square(),

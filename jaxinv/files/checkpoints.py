@@ -9,11 +9,11 @@ import numpy as np
 from jax import Array
 from jax.experimental import multihost_utils
 
-from jaxinv.energy import Energy
-from jaxinv.environment import current_environment
 from jaxinv.files import archive
 from jaxinv.files.records import digest, traced_digest
+from jaxinv.model.energy import Energy
 from jaxinv.sampling.driver import Request
+from jaxinv.support.environment import current_environment
 
 _KIND = "checkpoint"
 _WORK_PER_SAVE = 20

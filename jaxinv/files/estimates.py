@@ -6,9 +6,9 @@ from typing import Any
 
 from jaxinv.files import archive
 from jaxinv.files.records import record
-from jaxinv.marginals import Histogram, Normal
-from jaxinv.results import CMEstimate
-from jaxinv.summaries import Summary
+from jaxinv.results.estimates import CMEstimate
+from jaxinv.statistics.marginals import Histogram, Normal
+from jaxinv.statistics.summaries import Summary
 
 _KIND = "estimate"
 _MARGINALS: dict[str, Any] = {"histogram": Histogram, "normal": Normal}

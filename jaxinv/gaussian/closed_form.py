@@ -9,11 +9,11 @@ import jax
 import numpy as np
 
 from jaxinv import likelihoods
-from jaxinv.energy import Energy
 from jaxinv.gaussian.factorise import factorise, is_gaussian
 from jaxinv.gaussian.forms import Form
+from jaxinv.model.energy import Energy
+from jaxinv.model.propriety import require_proper, require_proper_prior
 from jaxinv.posterior import Posterior
-from jaxinv.propriety import require_proper, require_proper_prior
 
 _LARGEST_COVARIANCE = 16_384
 

@@ -9,15 +9,15 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxinv.clock import Clock
-from jaxinv.energy import Energy
 from jaxinv.gaussian.factorise import factorise
 from jaxinv.gaussian.iterative import Solver, Unsolved
 from jaxinv.gaussian.tally import Tally
-from jaxinv.marginals import Normal
+from jaxinv.model.energy import Energy
 from jaxinv.optimisation.driver import Minimum
 from jaxinv.sampling.driver import Outcome, Request, Store, generator
-from jaxinv.summaries import Summary
+from jaxinv.statistics.marginals import Normal
+from jaxinv.statistics.summaries import Summary
+from jaxinv.support.clock import Clock
 
 METHOD = "gaussian"
 _BATCH_ELEMENTS = 2**18

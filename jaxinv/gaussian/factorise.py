@@ -7,8 +7,8 @@ import numpy as np
 import scipy.sparse
 from jax import Array
 
-from jaxinv.energy import Energy, Term
 from jaxinv.gaussian.forms import Conditioned, Dense, Form, Independent, RandomWalk, Stationary
+from jaxinv.model.energy import Energy, Term
 from jaxinv.operators import Differences
 from jaxinv.operators.explicit import HostMatrix, as_dense, host_matrix
 

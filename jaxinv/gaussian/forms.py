@@ -10,10 +10,10 @@ import math
 import numpy as np
 import scipy
 
-from jaxinv import spectra
-from jaxinv.checks import Shape
-from jaxinv.factorisations import dense_cholesky
+from jaxinv.linalg import spectra
+from jaxinv.linalg.factorisations import dense_cholesky
 from jaxinv.operators.explicit import HostMatrix, as_dense
+from jaxinv.support.checks import Shape
 
 _NORMAL_EQUATIONS_RCOND = 1e-11
 

@@ -12,11 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxinv.clock import Clock
-from jaxinv.energy import Energy, total
-from jaxinv.metrics import Metric, structural_metric
+from jaxinv.model.energy import Energy, total
+from jaxinv.model.metrics import Metric, structural_metric
 from jaxinv.operators.base import white_noise
 from jaxinv.optimisation.common import estimated_error, windows
+from jaxinv.support.clock import Clock
 
 _MEAN_ERROR = 1e-4
 _DRAW_ERROR = 1e-2

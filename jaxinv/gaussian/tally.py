@@ -5,9 +5,9 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxinv.marginals import Histogram, bin_index
 from jaxinv.sampling.streaming import histogram_layout
-from jaxinv.summaries import Summary
+from jaxinv.statistics.marginals import Histogram, bin_index
+from jaxinv.statistics.summaries import Summary
 
 _bin_index = jax.jit(bin_index, static_argnums=1)
 

@@ -3,7 +3,7 @@
 import abc
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxinv.checks import Shape, as_inexact, shaped
-from jaxinv.pytree import Pytree
+from jaxinv.support.checks import Shape, as_inexact, shaped
+from jaxinv.support.pytree import Pytree
 
 _SPECTRUM_PROBES = 16
 
@@ -37,8 +37,15 @@ class Operator(Pytree):
     Everything else has a default, and overriding it only makes solvers faster.
     """
 
-    input_shape: eqx.AbstractVar[Shape]
-    output_shape: eqx.AbstractVar[Shape]
+    if TYPE_CHECKING:  # type checkers would take an AbstractVar for an argument of __init__
+
+        @property
+        def input_shape(self) -> Shape: ...
+        @property
+        def output_shape(self) -> Shape: ...
+    else:
+        input_shape: eqx.AbstractVar[Shape]
+        output_shape: eqx.AbstractVar[Shape]
 
     @abc.abstractmethod
     def apply(self, x: Array) -> Array:
@@ -160,6 +167,24 @@ def probed_spectrum(operator: Operator, x: Array, grid: Shape) -> Array:
     zero = jnp.zeros((*grid[:-1], grid[-1] // 2 + 1))
     total = jax.lax.fori_loop(0, _SPECTRUM_PROBES, lambda i, total: total + periodogram(i), zero)
     return total / (_SPECTRUM_PROBES * x.size)
+
+
+class Wrapper(Operator):
+    """An operator with the shapes of the one that it holds."""
+
+    operator: Operator
+
+    @property
+    def input_shape(self) -> Shape:
+        return self.operator.input_shape
+
+    @property
+    def output_shape(self) -> Shape:
+        return self.operator.output_shape
+
+    @property
+    def linear(self) -> bool:
+        return self.operator.linear
 
 
 class Composition(Operator):

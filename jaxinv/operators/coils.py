@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxinv.checks import as_finite, shaped
 from jaxinv.operators.fourier import centred
+from jaxinv.support.checks import as_finite, shaped
 
 _LEAST_WIDTH = 3
 

@@ -10,8 +10,8 @@ import numpy as np
 import scipy.fft
 from jax import Array
 
-from jaxinv.checks import Shape, ShapeLike, as_choice, as_real, as_shape, is_nonnegative
 from jaxinv.operators.base import Operator
+from jaxinv.support.checks import Shape, ShapeLike, as_choice, as_real, as_shape, is_nonnegative
 
 
 def fast_grid(shape: Shape) -> Shape:

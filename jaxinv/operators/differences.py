@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxinv.checks import Shape, ShapeLike, as_choice, as_positive, as_shape
 from jaxinv.operators.base import Link, Operator
+from jaxinv.support.checks import Shape, ShapeLike, as_choice, as_positive, as_shape
 
 BOUNDARIES = ("free", "zero", "start", "periodic")
 

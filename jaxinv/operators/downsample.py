@@ -6,8 +6,8 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
-from jaxinv.checks import Shape, ShapeLike, as_shape
 from jaxinv.operators.base import Operator
+from jaxinv.support.checks import Shape, ShapeLike, as_shape
 
 
 class Downsample(Operator):

@@ -10,12 +10,12 @@ import numpy as np
 import scipy.sparse
 from jax import Array
 
-from jaxinv.checks import Shape
 from jaxinv.operators.base import Composition, Operator
 from jaxinv.operators.differences import Differences
 from jaxinv.operators.general import Matrix
 from jaxinv.operators.graph import EdgeDifferences, GridDifferences
 from jaxinv.operators.pointwise import Diagonal, Identity, Mask
+from jaxinv.support.checks import Shape
 
 HostMatrix = Any
 """A NumPy array or a SciPy sparse array."""

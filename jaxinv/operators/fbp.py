@@ -11,9 +11,9 @@ import scipy.fft
 import scipy.ndimage
 from jax import Array
 
-from jaxinv.checks import as_choice, as_real, shaped
 from jaxinv.operators.geometry import Geometry
 from jaxinv.operators.readings import live_views
+from jaxinv.support.checks import as_choice, as_real, shaped
 
 _LEAST_WEDGE_DEGREES = 20
 _TAPER_DEGREES = 20

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxinv.checks import Shape, as_finite
 from jaxinv.operators.base import Operator
 from jaxinv.operators.pointwise import Mask
+from jaxinv.support.checks import Shape, as_finite
 
 
 def centred(transform: Any, array: Array, rank: int) -> Array:

@@ -12,8 +12,8 @@ import numpy as np
 import scipy.sparse
 from jax import Array
 
-from jaxinv.checks import Shape, ShapeLike, as_finite, as_shape, is_nonnegative, is_traced
 from jaxinv.operators.base import Operator
+from jaxinv.support.checks import Shape, ShapeLike, as_finite, as_shape, is_nonnegative, is_traced
 
 _LARGEST_RANK_COMPUTATION = 4096**2
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxinv.checks import Shape, is_traced
+from jaxinv.support.checks import Shape, is_traced
 
 
 @dataclasses.dataclass(frozen=True)

@@ -12,9 +12,9 @@ import numpy as np
 import scipy.sparse
 from jax import Array
 
-from jaxinv.checks import Shape
 from jaxinv.operators.base import Link, Operator
 from jaxinv.operators.convolution import to_fourier
+from jaxinv.support.checks import Shape
 
 # Above this, a table with a row for each neighbour of the best-connected site wastes too much.
 _MOST_LINKS = 32

@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxinv.checks import Shape
-from jaxinv.operators.base import Link, Operator
+from jaxinv.operators.base import Link, Wrapper
+from jaxinv.support.checks import Shape
 
 
 def to_parts(x: Array) -> Array:
@@ -18,28 +18,18 @@ def from_parts(parts: Array) -> Array:
     return jax.lax.complex(parts[0], parts[1])
 
 
-class OnParts(Operator):
+class OnParts(Wrapper):
     """`operator`, taking its complex input as `to_parts` lays it out."""
-
-    operator: Operator
 
     @property
     def input_shape(self) -> Shape:
         return (2, *self.operator.input_shape)
-
-    @property
-    def output_shape(self) -> Shape:
-        return self.operator.output_shape
 
     def apply(self, x: Array) -> Array:
         return self.operator(from_parts(x))
 
     def apply_adjoint(self, y: Array) -> Array:
         return to_parts(self.operator.adjoint(y))
-
-    @property
-    def linear(self) -> bool:
-        return self.operator.linear
 
     @property
     def complex_output(self) -> bool:

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxinv.checks import Shape, ShapeLike, as_real, as_shape, is_nonnegative
 from jaxinv.operators.base import Link, Operator
+from jaxinv.support.checks import Shape, ShapeLike, as_real, as_shape, is_nonnegative
 
 
 class _Pointwise(Operator):

@@ -13,10 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxinv.checks import Shape
 from jaxinv.operators.scatter import scattered, scattered_in_any_order
 from jaxinv.operators.shear import Shear
-from jaxinv.pytree import Pytree
+from jaxinv.support.checks import Shape
+from jaxinv.support.pytree import Pytree
 
 
 class Rays(Pytree):

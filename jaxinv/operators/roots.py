@@ -10,12 +10,12 @@ import numpy as np
 import scipy.sparse
 from jax import Array
 
-from jaxinv.checks import Shape
 from jaxinv.operators.base import Operator
 from jaxinv.operators.convolution import from_fourier, to_fourier
 from jaxinv.operators.explicit import HostMatrix, stored_matrix
 from jaxinv.operators.general import matmul
 from jaxinv.operators.transposed import with_transpose
+from jaxinv.support.checks import Shape
 
 
 class _Endomorphism(Operator):

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxinv.pytree import Pytree
+from jaxinv.support.pytree import Pytree
 
 _TERMS_PER_STEP = 16
 

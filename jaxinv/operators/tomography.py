@@ -6,12 +6,12 @@ import equinox as eqx
 import jax
 from jax import Array
 
-from jaxinv.checks import Shape, ShapeLike, as_shape
 from jaxinv.operators.base import Operator
 from jaxinv.operators.fbp import filtered_back_projection
 from jaxinv.operators.geometry import Geometry, as_degrees, as_length, as_number
 from jaxinv.operators.rays import Rays
 from jaxinv.operators.transposed import with_transpose
+from jaxinv.support.checks import Shape, ShapeLike, as_shape
 
 
 class _Beam(Operator):

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxinv.checks import Shape
+from jaxinv.support.checks import Shape
 
 LinearMap = Callable[[Array], Array]
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxinv.energy import Energy, is_bound
+from jaxinv.model.energy import Energy, is_bound
 
 _WINDOW_SHARE = 0.2
 

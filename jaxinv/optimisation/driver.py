@@ -9,9 +9,9 @@ import numpy as np
 import optax
 from jax import Array
 
-from jaxinv.clock import Clock
-from jaxinv.energy import Energy, is_bound
-from jaxinv.memory import require_memory, working_values
+from jaxinv.model.energy import Energy, is_bound
+from jaxinv.model.memory import require_memory, working_values
+from jaxinv.optimisation.bases import has_dual
 from jaxinv.optimisation.common import Iterate, default_start
 from jaxinv.optimisation.first_order import optax_iterates
 from jaxinv.optimisation.quasi_newton import (
@@ -19,7 +19,8 @@ from jaxinv.optimisation.quasi_newton import (
     needs_envelope,
     quasi_newton_iterates,
 )
-from jaxinv.optimisation.splitting import has_dual, split_iterates
+from jaxinv.optimisation.splitting import split_iterates
+from jaxinv.support.clock import Clock
 
 _MOST_ITERATIONS = 200_000
 _PATIENCE = 3000

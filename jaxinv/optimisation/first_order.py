@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from jaxinv.clock import Clock
-from jaxinv.energy import Energy
+from jaxinv.model.energy import Energy
 from jaxinv.optimisation.common import Iterate, estimated_error, windows
+from jaxinv.support.clock import Clock
 
 
 class _State(NamedTuple):

@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxinv.energy import Energy, Term, is_bound, total
-from jaxinv.metrics import floored
+from jaxinv.model.energy import Energy, Term, is_bound, total
+from jaxinv.model.metrics import floored
 from jaxinv.operators.convolution import from_fourier, to_fourier
 
 _ROUNDS = 8

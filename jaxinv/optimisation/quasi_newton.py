@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from jaxinv.clock import Clock
-from jaxinv.energy import Energy, Term, is_bound, total
-from jaxinv.metrics import Metric, floored, structural_metric
+from jaxinv.model.energy import Energy, Term, is_bound, total
+from jaxinv.model.metrics import Metric, structural_metric, typical_curvature
 from jaxinv.optimisation.common import Iterate, estimated_error, feasible, windows
 from jaxinv.potentials import Potential, squared_modulus
+from jaxinv.support.clock import Clock
 
 _MEMORY = 10
 _STEPS_PER_MULTIPLIER = 15
@@ -56,7 +56,7 @@ def _relax(energy: Energy, x: Array) -> Energy:
             return term
         curvature = term.potential.curvature
         if is_bound(term):
-            curvature = jnp.exp(jnp.log(floored(energy.spectrum(x, energy.grid))).mean())
+            curvature = typical_curvature(energy, x)
         step = 1 / jnp.mean(jnp.asarray(curvature))
         shift = jnp.zeros_like(term.argument(term.operator(x)))
         return term.replace(potential=_Envelope(term.potential, shift, step))

@@ -1,8 +1,8 @@
 """A self-tuning splitting method for energies with convex kinks or walls.
 
 It is the over-relaxed primal–dual method of Chambolle and Pock, with a preconditioner that is
-diagonal in Fourier space. For periodic operators that is ADMM with an exact FFT solve; for all
-others it still converges to the exact minimum. Smooth terms without a prox enter through their
+diagonal in some basis. For periodic operators, or few unknowns, that is ADMM with an exact solve;
+otherwise it still converges to the exact minimum. Smooth terms without a prox enter through their
 gradients, as in the method of Condat and Vũ.
 """
 
@@ -14,33 +14,20 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxinv.checks import Shape
-from jaxinv.clock import Clock
-from jaxinv.eigenvalues import eigenvalue_bound
-from jaxinv.energy import Energy, Term, is_bound, total
-from jaxinv.metrics import floored
-from jaxinv.operators import Operator
-from jaxinv.operators.convolution import from_fourier, to_fourier
+from jaxinv.model.energy import Energy, Term, is_bound, total
+from jaxinv.model.metrics import floored, is_small, typical_curvature
+from jaxinv.optimisation.bases import (
+    FourierBasis,
+    Problem,
+    has_dual,
+    in_dense_basis,
+    in_fourier_basis,
+)
 from jaxinv.optimisation.common import Iterate, estimated_error, feasible, windows
 from jaxinv.potentials import squared_modulus
+from jaxinv.support.clock import Clock
 
-
-def has_dual(term: Term) -> bool:
-    return term.convex and term.potential.provides("prox")
-
-
-class _Problem(NamedTuple):
-    split: Energy
-    """The terms that get a dual variable."""
-    spectra: tuple[Array, ...]
-    curvature: Array
-    slope: Array
-    """The terms that are solved exactly have the gradient `curvature` · x̂ + `slope`."""
-    explicit: Energy
-
-    @property
-    def relaxation(self) -> float:
-        return 1.4 if self.explicit.terms else 1.8
+_LARGEST_DENSE = 1024
 
 
 class _Tuning(NamedTuple):
@@ -64,50 +51,38 @@ class _Point(NamedTuple):
     duals: tuple[Array, ...]
 
 
-def _majorant(operator: Operator, grid: Shape) -> Array:
-    """A Fourier multiplier that AᵀA does not exceed."""
-    spectrum, shape = operator.gram_spectrum(grid), operator.input_shape
-    if operator.under_spectrum:
-        return spectrum
-    # Edges leak into frequencies where the spectrum is tiny; a floor costs less than a factor.
-    spectrum = floored(spectrum + 2 * spectrum.mean())
-
-    def precondition(x: Array) -> Array:
-        return from_fourier(to_fourier(x, grid) / spectrum, grid, shape)
-
-    return spectrum * eigenvalue_bound(operator.apply_gram, precondition, shape)
+def _relaxation(problem: Problem) -> float:
+    return 1.4 if problem.explicit.terms else 1.8
 
 
-def _tuned(problem: _Problem, grid: Shape, penalties: tuple[Array, ...], x: Array) -> _Tuning:
+def _tuned(problem: Problem, penalties: tuple[Array, ...], x: Array) -> _Tuning:
     split = total(p * s for p, s in zip(penalties, problem.spectra, strict=True))
     explicit = jnp.zeros(())
-    if problem.explicit.terms:
-        explicit = jnp.nan_to_num(problem.explicit.spectrum(x, grid), posinf=0)
+    if problem.explicit.terms and isinstance(problem.basis, FourierBasis):
+        explicit = jnp.nan_to_num(problem.explicit.spectrum(x, problem.basis.grid), posinf=0)
         explicit += explicit.mean() + 1e-3 * split.mean()
     return _Tuning(penalties, floored(split + problem.curvature), explicit)
 
 
-def _state_at(problem: _Problem, grid: Shape, x: Array, duals: tuple, caution: Array) -> _State:
+def _state_at(problem: Problem, x: Array, duals: tuple, caution: Array) -> _State:
     exact = explicit = jnp.zeros(())
     if problem.slope.ndim:
-        exact = problem.curvature * to_fourier(x, grid) + problem.slope
+        exact = problem.curvature * problem.basis.coordinates(x) + problem.slope
     if problem.explicit.terms:
         explicit = problem.explicit.gradient(x)
     return _State(x, duals, exact, explicit, caution)
 
 
 @jax.jit
-def _prepare(energy: Energy, x: Array) -> tuple[_Problem, _Tuning, _State, _Point]:
-    grid = energy.grid
-    curvature, slope, rest = energy.split_fourier(grid)
-    split = rest.only(has_dual)
-    spectra = tuple(_majorant(term.operator, grid) for term in split.terms)
-    problem = _Problem(split, spectra, curvature, slope, rest.without(has_dual))
-    typical = jnp.exp(jnp.log(floored(energy.spectrum(x, grid))).mean())
+def _prepare(
+    energy: Energy, x: Array, problem: Problem | None
+) -> tuple[Problem, _Tuning, _State, _Point]:
+    problem = problem or in_fourier_basis(energy)
+    split, typical = problem.split, typical_curvature(energy, x)
     penalties = tuple(typical if is_bound(term) else term.curvature.mean() for term in split.terms)
     duals = tuple(jnp.zeros_like(jax.eval_shape(term.operator, x)) for term in split.terms)
-    state = _state_at(problem, grid, x, duals, jnp.ones(()))
-    return problem, _tuned(problem, grid, penalties, x), state, _Point(x, duals)
+    state = _state_at(problem, x, duals, jnp.ones(()))
+    return problem, _tuned(problem, penalties, x), state, _Point(x, duals)
 
 
 def _dual_step(term: Term, dual: Array, penalty: Array, x: Array) -> tuple[Array, Array]:
@@ -117,21 +92,21 @@ def _dual_step(term: Term, dual: Array, penalty: Array, x: Array) -> tuple[Array
     return anchor, penalty * (shifted - anchor)
 
 
-def _primal_step(problem: _Problem, grid: Shape, tuning: _Tuning, state: _State) -> Array:
+def _primal_step(problem: Problem, tuning: _Tuning, state: _State) -> Array:
     pairs = zip(problem.split.terms, state.duals, strict=True)
     pull = total((term.operator.adjoint(dual) for term, dual in pairs), state.explicit_gradient)
     stiffness = tuning.stiffness
     if problem.explicit.terms:
         stiffness += state.caution * tuning.explicit_spectrum
-    return (-1 / stiffness) * (to_fourier(pull, grid) + state.exact_gradient)
+    return (-1 / stiffness) * (problem.basis.of_gradient(pull) + state.exact_gradient)
 
 
 def _guarded(
-    problem: _Problem, tuning: _Tuning, old: _State, new: _State, spectral: Array
+    problem: Problem, tuning: _Tuning, old: _State, new: _State, spectral: Array
 ) -> _State:
     """Take the step back, and be more cautious, if the explicit terms bent more than allowed."""
     gradient = problem.explicit.gradient(new.x)
-    bent = jnp.sum((gradient - old.explicit_gradient) * (new.x - old.x)) / problem.relaxation**2
+    bent = jnp.sum((gradient - old.explicit_gradient) * (new.x - old.x)) / _relaxation(problem) ** 2
     allowed = old.caution * tuning.explicit_spectrum + tuning.stiffness / 4
     safe = jnp.abs(bent) <= jnp.mean(allowed * squared_modulus(spectral))
     if problem.explicit.opaque:
@@ -143,13 +118,13 @@ def _guarded(
     )
 
 
-@jax.jit(static_argnums=1)
-def _advance(problem: _Problem, grid: Shape, tuning: _Tuning, state: _State, steps: int) -> _State:
-    relaxation, terms = problem.relaxation, problem.split.terms
+@jax.jit
+def _advance(problem: Problem, tuning: _Tuning, state: _State, steps: int) -> _State:
+    relaxation, terms = _relaxation(problem), problem.split.terms
 
     def iterate(_: int, state: _State) -> _State:
-        spectral = _primal_step(problem, grid, tuning, state)
-        step = from_fourier(spectral, grid, state.x.shape)
+        spectral = _primal_step(problem, tuning, state)
+        step = problem.basis.point(spectral)
         duals = tuple(
             dual + relaxation * (_dual_step(term, dual, penalty, state.x + 2 * step)[1] - dual)
             for term, dual, penalty in zip(terms, state.duals, tuning.penalties, strict=True)
@@ -179,25 +154,26 @@ def _rebalanced(
 @jax.jit
 def _review(
     energy: Energy,
-    problem: _Problem,
+    problem: Problem,
     tuning: _Tuning,
     state: _State,
     before: _Point,
     interior: Array,
 ) -> tuple[_Tuning, _State, _Point, Array]:
     """Retune the penalties, and measure the duality slack and the gain since `before`."""
-    grid, terms = energy.grid, problem.split.terms
-    spectral = _primal_step(problem, grid, tuning, state)
-    step = from_fourier(spectral, grid, state.x.shape)
+    terms = problem.split.terms
+    spectral = _primal_step(problem, tuning, state)
+    step = problem.basis.point(spectral)
     x = feasible(energy, state.x + step, interior)
-    powers = [squared_modulus(v) for v in (to_fourier(x - before.x, grid), spectral)]
-    rounding = jnp.finfo(x.dtype).eps * jnp.linalg.norm(x)
+    powers = [squared_modulus(v) for v in (problem.basis.coordinates(x - before.x), spectral)]
+    rounding = jnp.finfo(x.dtype).eps
     slack, duals, penalties = jnp.zeros(()), [], []
     for term, dual, penalty, spectrum, earlier in zip(
         terms, state.duals, tuning.penalties, problem.spectra, before.duals, strict=True
     ):
         anchor, slope = _dual_step(term, dual, penalty, state.x + 2 * step)
-        own = term.slack(term.operator(x), anchor, slope)
+        output = term.operator(x)
+        own = term.slack(output, anchor, slope)
         slack += own
         if term.potential.walled:  # the slack of x hides how far x had to be moved
             own = jnp.abs(slope * (term.operator(state.x + step) - anchor)).sum()
@@ -205,23 +181,31 @@ def _review(
         dual_move = jnp.sqrt(squared_modulus(slope - earlier).sum())
         wanted = _rebalanced(term, penalty, dual_move, move, last, jnp.abs(own))
         # Past this, the penalty would turn the rounding of x into noise in the slopes.
-        ceiling = jnp.sqrt(squared_modulus(slope).sum() / spectrum.mean()) / (1000 * rounding)
+        ceiling = jnp.linalg.norm(slope) / (1000 * rounding * jnp.linalg.norm(output))
         penalties.append(jnp.minimum(wanted, jnp.fmax(ceiling, penalty)))
         duals.append(slope)
     if problem.explicit.terms:  # steps that caution has cut short are no sign of convergence
         slack += jnp.mean(state.caution**2 * tuning.explicit_spectrum * powers[1])
     gain = energy.without(is_bound).change(x, before.x - x)
-    tuning = _tuned(problem, grid, tuple(penalties), state.x)
-    state = _state_at(problem, grid, state.x, state.duals, jnp.maximum(state.caution / 4, 1e-3))
+    tuning = _tuned(problem, tuple(penalties), state.x)
+    state = _state_at(problem, state.x, state.duals, jnp.maximum(state.caution / 4, 1e-3))
     return tuning, state, _Point(x, tuple(duals)), jnp.stack([slack, gain])
 
 
 def split_iterates(energy: Energy, x: Array, interior: Array, clock: Clock) -> Iterator[Iterate]:
-    problem, tuning, state, point = _prepare(energy, x)
-    grid, iterations = energy.grid, 0
-    dualised = [has_dual(term) and not energy.separates(term, grid) for term in energy.terms]
+    dense = energy.size <= _LARGEST_DENSE and is_small(energy) and all(map(has_dual, energy.terms))
+    problem, tuning, state, point = _prepare(
+        energy, x, in_dense_basis(energy, x) if dense else None
+    )
+    exact = [
+        term.quadratic if dense else energy.separates(term, energy.grid) for term in energy.terms
+    ]
+    dualised = [
+        has_dual(term) and not solved for term, solved in zip(energy.terms, exact, strict=True)
+    ]
+    iterations = 0
     for window in windows(first=20):
-        state = clock.loop(functools.partial(_advance, problem, grid, tuning), state, window)
+        state = clock.loop(functools.partial(_advance, problem, tuning), state, window)
         iterations += window
         tuning, state, point, report = _review(energy, problem, tuning, state, point, interior)
         slack, gain = report.tolist()

@@ -6,12 +6,12 @@ from typing import Any
 from jax import Array
 
 from jaxinv import potentials
-from jaxinv.checks import Shape, ShapeLike, as_shape
-from jaxinv.energy import Term
-from jaxinv.factor import Factor
+from jaxinv.model.energy import Term
+from jaxinv.model.factor import Factor
+from jaxinv.model.unknown import Unknown, as_parameter
 from jaxinv.operators import Function, Operator
 from jaxinv.operators.general import as_pytree_function
-from jaxinv.unknown import Unknown, as_parameter
+from jaxinv.support.checks import Shape, ShapeLike, as_shape
 
 
 class Prior(Factor):

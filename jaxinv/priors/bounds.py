@@ -7,10 +7,10 @@ import numpy as np
 from jax import Array
 
 from jaxinv import potentials
-from jaxinv.checks import Shape, as_inexact, fitted, is_traced
-from jaxinv.energy import Term
+from jaxinv.model.energy import Term
 from jaxinv.operators import Identity
 from jaxinv.priors.base import Prior
+from jaxinv.support.checks import Shape, as_inexact, fitted, is_traced
 
 
 class Box(Prior):

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxinv import potentials
-from jaxinv.checks import Shape, ShapeLike, as_finite, as_shape, fitted
-from jaxinv.energy import Term
+from jaxinv.linalg.whitening import Covariance, whiten_covariance, whiten_precision
+from jaxinv.model.energy import Term
+from jaxinv.model.unknown import Unknown, as_parameter
 from jaxinv.operators import Function, Identity, Operator
 from jaxinv.priors.base import Prior
-from jaxinv.unknown import Unknown, as_parameter
-from jaxinv.whitening import Covariance, whiten_covariance, whiten_precision
+from jaxinv.support.checks import Shape, ShapeLike, as_finite, as_shape, fitted
 
 
 def _log_density(precision: Operator, mean: Array, x: Array) -> Array:

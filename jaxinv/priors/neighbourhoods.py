@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from jaxinv.checks import Shape
 from jaxinv.operators.explicit import HostMatrix
+from jaxinv.support.checks import Shape
 
 
 def grid_offsets(neighbours: int, shape: Shape) -> tuple[tuple[int, ...], ...]:

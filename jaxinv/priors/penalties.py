@@ -9,12 +9,12 @@ import numpy as np
 from jax import Array
 
 from jaxinv import potentials
-from jaxinv.checks import Shape, as_choice, as_positive
-from jaxinv.energy import Term
+from jaxinv.model.energy import Term
+from jaxinv.model.unknown import Unknown
 from jaxinv.operators import Differences, Identity, Operator
 from jaxinv.operators.differences import BOUNDARIES
 from jaxinv.priors.base import Prior, as_alpha, penalty
-from jaxinv.unknown import Unknown
+from jaxinv.support.checks import Shape, as_choice, as_positive
 
 
 class Smoothness(Prior):

@@ -1,6 +1,7 @@
 """Effective sample sizes and R-hat from a bounded number of batch sums."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,10 +15,10 @@ _OWN_DRAWS = 5
 class Moments(NamedTuple):
     """In units of the quantity's frame."""
 
-    mean: Array
-    variance: Array
-    ess: Array
-    rhat: Array
+    mean: Any
+    variance: Any
+    ess: Any
+    rhat: Any
 
 
 class Batches(NamedTuple):
@@ -49,11 +50,13 @@ def moments(batches: Batches, full: int, batch_size: int, draws: int) -> Moments
     chains = batches.sums.shape[1]
     count = chains * draws
 
-    def add_up(weigh: jax.tree_util.Partial, start: Array) -> Array:
+    def add_up(weigh: Callable[[Array], Array], start: Array) -> Array:
         return jax.lax.fori_loop(0, full + 1, lambda i, sum_: sum_ + weigh(i), start)
 
+    def slot(i: Array) -> Array:
+        return batches.sums[i]
+
     zero = jnp.zeros(batches.sums.shape[1:])
-    slot = lambda i: jnp.where(i < len(batches.sums), batches.sums[i], 0)  # noqa: E731
     mean = add_up(slot, zero).sum(0) / count
     variance = jnp.maximum(batches.squares / count - mean**2, 0) * (
         count / jnp.maximum(count - 1, 1)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxinv.energy import Energy
+from jaxinv.model.energy import Energy
 from jaxinv.sampling.hyperparameters import update_hyperparameters
 from jaxinv.sampling.kernel import Kernel
 from jaxinv.sampling.streaming import Frame, Stream

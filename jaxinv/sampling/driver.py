@@ -8,10 +8,9 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxinv.clock import Clock
-from jaxinv.energy import Energy
-from jaxinv.memory import require_memory, working_values
-from jaxinv.metrics import fourier_gain, is_small
+from jaxinv.model.energy import Energy
+from jaxinv.model.memory import require_memory, working_values
+from jaxinv.model.metrics import fourier_gain, is_small
 from jaxinv.sampling import local
 from jaxinv.sampling.batches import batch_capacity
 from jaxinv.sampling.chains import Sampler
@@ -23,9 +22,12 @@ from jaxinv.sampling.run import Goal, Run
 from jaxinv.sampling.starts import dispersed, find_modes
 from jaxinv.sampling.streaming import histogram_layout
 from jaxinv.sampling.warmup import warm_up
-from jaxinv.summaries import Summary
+from jaxinv.statistics.summaries import Summary
+from jaxinv.support.clock import Clock
 
 _TOLERATED_DIVERGENCES = 0.02
+_SECONDS_TO_FINISH = 0.4
+_SECONDS_TO_FINISH_EACH = 4e-7
 
 
 def _local_is_faster(energy: Energy, start: Array) -> bool:
@@ -133,7 +135,8 @@ def sample(
     ):  # an unbroken run would have warmed up for longer, so this one is not to be resumed
         store = None
     started = clock.elapsed
-    stop = run.sample(clock, lambda: store.offer(run.snapshot, False) if store else None)
+    with clock.reserving(_SECONDS_TO_FINISH + _SECONDS_TO_FINISH_EACH * energy.size):
+        stop = run.sample(clock, lambda: store.offer(run.snapshot, False) if store else None)
     if store:
         store.offer(run.snapshot, True)
     kernel, draws = ensemble.sampler.kernel, run.draws * ensemble.chains

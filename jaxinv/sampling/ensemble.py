@@ -8,11 +8,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxinv.clock import Clock
 from jaxinv.sampling import chains
 from jaxinv.sampling.chains import Lane, Sampler, Schedule
 from jaxinv.sampling.fleet import make_fleet
 from jaxinv.sampling.streaming import Frame, Stream
+from jaxinv.support.clock import Clock
 
 _TRACE_LENGTH = 8192
 """The most draws that are kept of a hyperparameter, or of another single number."""
@@ -23,7 +23,7 @@ def _quantities(sampler: Sampler, lane: Lane) -> dict[str, jax.Array]:
 
 
 def _emptied(_: None, lane: Lane) -> Lane:
-    streams = {name: Stream.empty(s.sums, len(s.kept)) for name, s in lane.streams.items()}
+    streams = {name: stream.emptied() for name, stream in lane.streams.items()}
     return lane._replace(streams=streams, tallies=jax.numpy.zeros_like(lane.tallies))
 
 

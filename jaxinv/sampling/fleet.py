@@ -12,6 +12,7 @@ import numpy as np
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 _VECTORISED_BELOW = 2048
+_FILLS_THE_CORES = 2**22
 _FILLS_AN_ACCELERATOR = 2**22
 
 
@@ -42,7 +43,7 @@ class Threads:
 
     def __init__(self, chains: int, size: int) -> None:
         self.lanes = 1
-        if jax.default_backend() == "cpu":
+        if jax.default_backend() == "cpu" and size <= _FILLS_THE_CORES:
             self.lanes = chains if size >= _VECTORISED_BELOW else 2 - chains % 2
 
     def scatter(self, stacked: Any) -> Any:

@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxinv.energy import Energy, is_bound, total
-from jaxinv.metrics import FourierMetric, Metric, structural_metric
+from jaxinv.model.energy import Energy, is_bound, total
+from jaxinv.model.metrics import FourierMetric, Metric, structural_metric
 from jaxinv.operators.convolution import to_fourier
 from jaxinv.potentials import squared_modulus
 from jaxinv.sampling.kernel import Hyperparameters, Info, Kernel, jittered_steps
@@ -22,6 +22,8 @@ from jaxinv.sampling.walls import SoftWalls
 
 _ROUNDING_STEPS = 2.9
 """A kink is rounded over the distance that its argument travels in this many steps."""
+_SOFTNESS = 0.7
+"""The walls' softness, in posterior sds."""
 _DIVERGENCE = 1000.0
 _FEW_UNKNOWNS = 128
 
@@ -42,7 +44,6 @@ class Hamiltonian(Kernel):
     speeds: Array
     """For each term, how fast its argument moves."""
     step_size: Array
-    length: Array
     allowance: Array
     """The energy error that is forgiven early in warm-up. It is 0 in the run."""
     target: float = eqx.field(static=True)
@@ -60,6 +61,7 @@ class Hamiltonian(Kernel):
             jnp.asarray(np.asarray(value, centre.dtype)) for value in (step_size, 1.5, 0)
         )
         return cls(
+            length,
             centred,
             centre,
             energy.bounds() if energy.bounded else None,
@@ -67,7 +69,6 @@ class Hamiltonian(Kernel):
             metric,
             _speeds(centred.given(given), metric),
             step_size,
-            length,
             allowance,
             target=0.85 if energy.size <= _FEW_UNKNOWNS else 0.7,
         )
@@ -183,11 +184,8 @@ def _centred(energy: Energy, centre: Array, metric: Metric) -> tuple[Energy, Sof
     walls = None
     if energy.bounded:
         lower, upper = energy.bounds()
-        walls = SoftWalls(lower - centre, upper - centre, SOFT * metric.spread())
+        walls = SoftWalls(lower - centre, upper - centre, _SOFTNESS * metric.spread())
     return energy.without(is_bound).centred(centre), walls
-
-
-SOFT = 0.7
 
 
 @jax.jit

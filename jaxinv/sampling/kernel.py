@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxinv.energy import Energy
+from jaxinv.model.energy import Energy
 
 Hyperparameters = Mapping[str, Any]
 
@@ -33,7 +33,7 @@ class Kernel(eqx.Module):
     correlation: ClassVar[float]
     """The correlation between successive draws at which the sampler is most efficient."""
 
-    length: eqx.AbstractVar[Array]
+    length: Array
     """The mean length of a trajectory, in the kernel's own units."""
 
     @classmethod

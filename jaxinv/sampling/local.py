@@ -12,7 +12,7 @@ trajectory does, where Gibbs draws would diffuse. Only v is refreshed, once per 
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -20,13 +20,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxinv.eigenvalues import eigenvalue_bound
-from jaxinv.energy import Energy, Term, total
-from jaxinv.hashing import hashed_uniform
+from jaxinv.linalg.eigenvalues import eigenvalue_bound
+from jaxinv.model.energy import Energy, Term, total
 from jaxinv.operators import Identity
 from jaxinv.operators.base import Link, white_noise
 from jaxinv.potentials import Square, squared_modulus
 from jaxinv.sampling.kernel import Hyperparameters, Info, Kernel, jittered_steps
+from jaxinv.support.hashing import hashed_uniform
 
 _HEADROOM = 1.2
 """C over Q. Nearer 1, the step is longer, but v is slow to forget its stiffest directions."""
@@ -75,7 +75,7 @@ class _Piece(NamedTuple):
     term: Term
     link: Link
 
-    def _argument(self, move: Array | float) -> Array | tuple[Array, ...]:
+    def _argument(self, move: Array | float) -> Any:
         pairs = zip(self.link.values, self.link.slopes, strict=True)
         parts = tuple(self.term.argument(value + move * slope) for value, slope in pairs)
         return parts if self.term.potential.grouped else parts[0]
@@ -86,7 +86,7 @@ class _Piece(NamedTuple):
         return self.term.scale**2 * total(squared_modulus(jnp.asarray(s)) for s in self.link.slopes)
 
     def force(self, move: Array, distance: Array) -> Array:
-        force = self.term.potential.force(self._argument(move), self.term.scale * distance)  # type: ignore[arg-type]
+        force = self.term.potential.force(self._argument(move), self.term.scale * distance)
         pairs = zip(jax.tree.leaves(force), self.link.slopes, strict=True)
         return self.term.weighted(self.term.scale * total((jnp.conj(s) * f).real for f, s in pairs))
 
@@ -95,10 +95,10 @@ class _Piece(NamedTuple):
         if potential.grouped:
             return self.term.weighted(
                 potential.value(self._argument(move)) - potential.value(before)
-            )  # type: ignore[arg-type]
+            )
         return self.term.weighted(
             potential.change(before, self.term.scale * move * self.link.slopes[0])
-        )  # type: ignore[arg-type]
+        )
 
 
 def _pieces(local: Energy, x: Array) -> list[_Piece]:
@@ -128,7 +128,6 @@ class Local(Kernel):
     bounds: tuple[Array, ...]
     """C for each quadratic term, over the square of its scale."""
     colours: Array
-    length: Array
     colour_count: int = eqx.field(static=True)
 
     @classmethod
@@ -140,11 +139,11 @@ class Local(Kernel):
             quadratic = Energy((nothing,), energy.shape)
         colours = _colours(local)
         return cls(
+            jnp.asarray(np.asarray(5, centre.dtype)),
             quadratic,
             local,
             _diagonal_bounds(quadratic.given(given), local.given(given), centre),
             jnp.asarray(colours.astype(np.int32)),
-            jnp.asarray(np.asarray(5, centre.dtype)),
             int(colours.max()) + 1,
         )
 

@@ -11,17 +11,17 @@ import scipy
 from jax import Array
 
 from jaxinv import potentials
-from jaxinv.checks import Shape, is_traced
-from jaxinv.clock import Clock
-from jaxinv.energy import Energy, Term, is_bound
-from jaxinv.factor import Factor
+from jaxinv.model.energy import Energy, Term, is_bound
+from jaxinv.model.factor import Factor
+from jaxinv.model.propriety import require_proper_prior
 from jaxinv.operators import Diagonal, Differences, Identity, Operator
 from jaxinv.operators.base import Composition
 from jaxinv.operators.explicit import host_matrix, stored_matrix
 from jaxinv.operators.general import matmul
 from jaxinv.optimisation.common import default_start
-from jaxinv.propriety import require_proper_prior
 from jaxinv.sampling.driver import Request, sample
+from jaxinv.support.checks import Shape, is_traced
+from jaxinv.support.clock import Clock
 
 Inverse = Callable[[Array], Array]
 

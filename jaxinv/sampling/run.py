@@ -9,8 +9,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxinv.clock import Clock
-from jaxinv.marginals import Histogram
 from jaxinv.sampling.batches import (
     Batches,
     Moments,
@@ -24,7 +22,9 @@ from jaxinv.sampling.batches import (
 from jaxinv.sampling.chains import Lane
 from jaxinv.sampling.ensemble import Ensemble
 from jaxinv.sampling.streaming import histogram_layout
-from jaxinv.summaries import Summary
+from jaxinv.statistics.marginals import Histogram
+from jaxinv.statistics.summaries import Summary
+from jaxinv.support.clock import Clock
 
 CONVERGED_SHARE = 0.98
 _MOST_DRAWS = 2**22
@@ -84,8 +84,8 @@ class Run:
 
     def restore(self, leaves: list[np.ndarray]) -> None:
         ensemble = self.ensemble
-        *shared, lanes, counters, self.milestones = jax.tree.structure(self.snapshot()).unflatten(
-            leaves
+        *shared, lanes, counters, self.milestones = jax.tree.unflatten(
+            jax.tree.structure(self.snapshot()), leaves
         )
         kernel, ensemble.frames, self.batches = jax.tree.map(jnp.array, shared)
         ensemble.sampler = ensemble.sampler._replace(kernel=kernel)

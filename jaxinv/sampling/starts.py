@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxinv.clock import Clock
-from jaxinv.energy import Energy
-from jaxinv.metrics import Metric, structural_metric
+from jaxinv.model.energy import Energy
+from jaxinv.model.metrics import Metric, structural_metric
 from jaxinv.optimisation.driver import minimise
+from jaxinv.support.clock import Clock
 
 _ROUGH_TOLERANCE = 0.05
 """A draw lies about 0.5 per unknown above the minimum, so a rough one will do."""

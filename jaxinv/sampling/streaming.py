@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxinv.marginals import bin_index
+from jaxinv.statistics.marginals import bin_index
 
 LARGE = 2**20
 """Above this many unknowns, histograms are coarser and count in 16 bits."""
@@ -72,6 +72,10 @@ class Stream(NamedTuple):
             counts,
             kept,
         )
+
+    def emptied(self) -> "Stream":
+        """Reads the old counts, so that XLA can write the new ones into their place."""
+        return Stream.empty(self.sums, 0)._replace(counts=self.counts * 0, kept=self.kept)
 
     def next_batch(self) -> "Stream":
         return self._replace(sums=jnp.zeros_like(self.sums), squares=jnp.zeros_like(self.squares))

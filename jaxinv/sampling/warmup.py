@@ -7,12 +7,12 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxinv.clock import Clock
-from jaxinv.energy import Energy
+from jaxinv.model.energy import Energy
 from jaxinv.sampling.chains import jitter
 from jaxinv.sampling.ensemble import Ensemble
 from jaxinv.sampling.kernel import Kernel
 from jaxinv.sampling.streaming import Frame
+from jaxinv.support.clock import Clock
 
 _MOST_WINDOWS = 14
 _WATCHED = 8192
@@ -56,7 +56,9 @@ def _run_window(
     spacing = max(turns // (2 * depth), 1)
     recent: deque[dict[str, np.ndarray]] = deque([ensemble.quantities()], depth)
     watched = [recent[0]["x"].reshape(ensemble.chains, -1)[:, watch]]
-    observations, logs, acceptances, start = [], [], [], ensemble.time
+    acceptances: list[float] = []
+    observations, logs, start = [], [], ensemble.time
+    accepted = ensemble.tallies()[0]
     for turn in range(turns):
         kernel = ensemble.sampler.kernel
         forgiving = 0.05 / 3**turn if forgive and turn < _FORGIVING_TURNS else 0.0
@@ -67,9 +69,9 @@ def _run_window(
             ensemble,
             kernel.paced(acceptance, agility * min(1, 3 / (1 + 6 * turn / turns)), forgiving),
         )
-        before = ensemble.tallies()[0]
         ensemble.advance(1)
-        acceptances.append((ensemble.tallies()[0] - before) / ensemble.chains)
+        before, accepted = accepted, ensemble.tallies()[0]
+        acceptances.append((accepted - before) / ensemble.chains)
         latest = ensemble.quantities()
         watched.append(latest["x"].reshape(ensemble.chains, -1)[:, watch])
         logs.append({u.label: np.log(latest[u.label]) for u in ensemble.sampler.tunable.unknowns})

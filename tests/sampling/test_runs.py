@@ -12,8 +12,9 @@ import pytest
 import scipy.signal
 
 import jaxinv as ji
-from jaxinv import clock, likelihoods, operators, priors
+from jaxinv import likelihoods, operators, priors
 from jaxinv.sampling import batches, run
+from jaxinv.support import clock
 
 KEY = jax.random.key(0)
 SHAPE = (13, 11)

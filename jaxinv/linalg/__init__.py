@@ -1,0 +1,1 @@
+"""Factorisations, square roots and eigenvalues of operators."""

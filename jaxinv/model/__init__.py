@@ -1,0 +1,1 @@
+"""The energy that every model becomes, and what can be read off it."""

@@ -1,0 +1,241 @@
+"""The form in which solvers see every model: a sum of potentials of operators' outputs."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxinv.model.unknown import Unknown
+from jaxinv.operators import Function
+from jaxinv.operators.base import Operator, Wrapper, probed_spectrum
+from jaxinv.operators.convolution import fast_grid, to_fourier
+from jaxinv.potentials import Potential
+from jaxinv.support.checks import Shape
+
+
+def total(parts: Iterable[Any], start: Any = 0.0) -> Any:
+    return functools.reduce(jnp.add, parts, start)
+
+
+class Term(eqx.Module):
+    """Σ weight · φ(scale · (A x + offset)), for the potential φ and the operator A.
+
+    `scale`, `offset` and `weight` are single numbers or shaped like A's output. An element of
+    weight 0 is left out, whatever φ is there.
+    """
+
+    potential: Potential
+    operator: Operator
+    scale: Array | float = 1.0
+    offset: Array | None = None
+    weight: Array | None = None
+    unknown: Unknown | None = None
+    """A parameter θ that is yet to multiply `scale` by θ ** `power`."""
+    power: float = eqx.field(static=True, default=1.0)
+
+    def replace(self, **changes: Any) -> "Term":
+        return dataclasses.replace(self, **changes)
+
+    def scaled_by(self, parameter: Array | Unknown, power: float = 1.0) -> "Term":
+        if isinstance(parameter, Unknown):
+            return self.replace(unknown=parameter, power=power)
+        return self.replace(scale=self.scale * parameter**power)
+
+    def given(self, hyperparameters: Mapping[str, Array]) -> "Term":
+        if self.unknown is None:
+            return self
+        return self.replace(unknown=None).scaled_by(hyperparameters[self.unknown.label], self.power)
+
+    @property
+    def convex(self) -> bool:
+        return self.potential.convex and self.operator.linear
+
+    @property
+    def quadratic(self) -> bool:
+        return self.potential.quadratic and self.operator.linear
+
+    @property
+    def uniform(self) -> bool:
+        """Whether all elements count alike."""
+        return self.weight is None and jnp.ndim(self.scale) == 0
+
+    def argument(self, output: Array) -> Array:
+        """What φ is applied to, when A gives `output`."""
+        return self.scale * (output if self.offset is None else output + self.offset)
+
+    def weighted(self, values: Any) -> Any:
+        return (
+            values if self.weight is None else jnp.where(self.weight > 0, self.weight * values, 0)
+        )
+
+    def values(self, output: Array) -> Array:
+        return self.weighted(self.potential.value(self.argument(output)))
+
+    def force(self, output: Array, width: Array | float = 0.0) -> Array:
+        """The gradient with respect to A's output."""
+        return self.weighted(self.scale * self.potential.force(self.argument(output), width))
+
+    def output_change(self, output: Array, step: Array) -> Array:
+        """How much the term rises when A's output moves by `step`, summed after subtracting."""
+        return self.weighted(self.potential.change(self.argument(output), self.scale * step)).sum()
+
+    def prox(self, output: Array, step: Array) -> Array:
+        """The proximal map with respect to A's output."""
+        weight = 1 if self.weight is None else jnp.where(self.weight > 0, self.weight, 1)
+        moved = self.potential.prox(self.argument(output), step * weight * self.scale**2)
+        moved = moved * (1 / self.scale)
+        moved = moved if self.offset is None else moved - self.offset
+        return moved if self.weight is None else jnp.where(self.weight > 0, moved, output)
+
+    @property
+    def curvature(self) -> Array:
+        """The typical second derivative with respect to A's output."""
+        return jnp.asarray(self.weighted(self.scale**2 * self.potential.curvature))
+
+    def value(self, x: Array) -> Array:
+        return self.values(self.operator(x)).sum()
+
+    def gradient(self, x: Array, width: Array | float = 0.0) -> Array:
+        output, pullback = self.operator.linearised(x)
+        return pullback(self.force(output, width))
+
+    def along(self, x: Array, step: Array) -> Callable[[Any], Array]:
+        """The function that gives the term's change from x to x + length · step."""
+        output = self.operator(x)
+        if self.operator.linear:
+            moved = self.operator(step)
+            return lambda length: self.output_change(output, length * moved)
+        return lambda length: self.output_change(output, self.operator(x + length * step) - output)
+
+    def slack(self, output: Array, anchor: Array, slope: Array) -> Array:
+        """How far the term at `output` lies above its tangent at `anchor`, of the given slope."""
+        step = output - anchor
+        return self.output_change(anchor, step) - jnp.sum((slope.conj() * step).real)
+
+    def stiffness(self, x: Array) -> Array:
+        """Aᵀ diag(curvature) A x: the Hessian's product with x, if the term is quadratic."""
+        if self.curvature.ndim == 0:
+            return self.curvature * self.operator.apply_gram(x)
+        return self.operator.adjoint(self.curvature * self.operator(x))
+
+    def gram_spectrum(self, x: Array, grid: Shape) -> Array:
+        if self.operator.linear:
+            return self.operator.gram_spectrum(grid)
+        if self.potential.opaque:
+            return jnp.sqrt(probed_spectrum(Function(self.gradient, x.shape), x, grid))
+        return probed_spectrum(self.operator, x, grid)
+
+    def centred(self, centre: Array) -> "Term":
+        """The term as a function of x − centre, whose rounding errors shrink with it."""
+        if not self.operator.linear:
+            return self.replace(operator=_Shifted(self.operator, centre))
+        output = self.operator(centre)
+        return self.replace(offset=output if self.offset is None else output + self.offset)
+
+
+class _Shifted(Wrapper):
+    """A nonlinear operator, as a function of x − centre."""
+
+    centre: Array
+
+    def apply(self, x: Array) -> Array:
+        return self.operator(self.centre + x)
+
+
+class Energy(eqx.Module):
+    """A sum of terms over a real unknown."""
+
+    terms: tuple[Term, ...]
+    shape: Shape = eqx.field(static=True)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def only(self, keep: Callable[[Term], Any]) -> "Energy":
+        return Energy(tuple(term for term in self.terms if keep(term)), self.shape)
+
+    def without(self, drop: Callable[[Term], Any]) -> "Energy":
+        return self.only(lambda term: not drop(term))
+
+    def given(self, hyperparameters: Mapping[str, Array]) -> "Energy":
+        return Energy(tuple(term.given(hyperparameters) for term in self.terms), self.shape)
+
+    def centred(self, centre: Array) -> "Energy":
+        return Energy(tuple(term.centred(centre) for term in self.terms), self.shape)
+
+    @property
+    def convex(self) -> bool:
+        return all(term.convex for term in self.terms)
+
+    @property
+    def unknowns(self) -> tuple[Unknown, ...]:
+        return tuple(term.unknown for term in self.terms if term.unknown is not None)
+
+    @property
+    def bounded(self) -> bool:
+        return any(map(is_bound, self.terms))
+
+    @property
+    def opaque(self) -> bool:
+        return any(term.potential.opaque for term in self.terms)
+
+    def project(self, x: Array) -> Array:
+        return jnp.clip(x, *self.bounds()) if self.bounded else x
+
+    def bounds(self) -> tuple[Array, Array]:
+        """The box that x must stay in; infinite where nothing confines it."""
+        lower, upper = jnp.array(-jnp.inf), jnp.array(jnp.inf)
+        for term in self.only(is_bound).terms:
+            least, most = term.potential.support  # type: ignore[misc]
+            lower, upper = jnp.maximum(lower, least), jnp.minimum(upper, most)
+        return lower, upper
+
+    @property
+    def grid(self) -> Shape:
+        """Where Fourier preconditioners work: x's own grid if the model wraps, else a fast one."""
+        wraps = any(t.operator.circulant and not t.operator.pointwise for t in self.terms)
+        return self.shape if wraps else fast_grid(self.shape)
+
+    def value(self, x: Array) -> Array:
+        return total(term.value(x) for term in self.terms)
+
+    def gradient(self, x: Array, width: Array | float = 0.0) -> Array:
+        """∇U, with kinks rounded over `width` in the potentials' own units."""
+        return total((term.gradient(x, width) for term in self.terms), jnp.zeros_like(x))
+
+    def change(self, x: Array, step: Array) -> Array:
+        """U(x + step) − U(x), accurate even where the two totals round to the same number."""
+        return total(term.along(x, step)(1) for term in self.terms)
+
+    def stiffness(self, x: Array) -> Array:
+        """The product of x with the typical Hessian of the linear terms."""
+        linear = self.only(lambda term: term.operator.linear)
+        return total((term.stiffness(x) for term in linear.terms), jnp.zeros_like(x))
+
+    def spectrum(self, x: Array, grid: Shape) -> Array:
+        """The Fourier multiplier that best stands in for the typical Hessian near x."""
+        zero = jnp.zeros(jax.eval_shape(lambda: to_fourier(x, grid)).shape)
+        return total((t.curvature.mean() * t.gram_spectrum(x, grid) for t in self.terms), zero)
+
+    def separates(self, term: Term, grid: Shape) -> bool:
+        """Whether the term's Hessian is diagonal in the Fourier basis of `grid`."""
+        return term.quadratic and term.uniform and term.operator.circulant and grid == self.shape
+
+    def split_fourier(self, grid: Shape) -> tuple[Array, Array, "Energy"]:
+        """(Q, g, rest), where the gradient's spectrum is Q x̂ + g plus that of `rest`."""
+        zero = jnp.zeros(self.shape)
+        separable = functools.partial(self.separates, grid=grid)
+        diagonal = self.only(separable)
+        slope = to_fourier(diagonal.gradient(zero), grid) if diagonal.terms else jnp.zeros(())
+        return diagonal.spectrum(zero, grid), slope, self.without(separable)
+
+
+def is_bound(term: Term) -> bool:
+    return term.potential.support is not None

@@ -1,0 +1,1 @@
+"""What the estimators return, and how it is checked and reported."""

@@ -1,0 +1,104 @@
+"""A run's verdict and diagnostics in plain words."""
+
+import html
+import textwrap
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from jaxinv.statistics.summaries import Summary
+
+if TYPE_CHECKING:
+    from jaxinv.results.estimates import CMEstimate
+
+_UNLIKELY = 1e-3
+_NEGLIGIBLE_VIRIAL = 0.02
+_NEGLIGIBLE_MISFIT = 0.1
+"""With many data, even the roughness of the prior is significant; this much is not worth a word."""
+
+Row = tuple[str, str]
+
+
+class Report(str):
+    """Text that shows without quotes at a prompt, and as a table in a notebook."""
+
+    verdict: str
+    rows: list[Row]
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        cell = '<td style="text-align: left">{}</td>'.format
+        rows = ("".join(cell(html.escape(text)) for text in row) for row in self.rows)
+        body = "".join(f"<tr>{row}</tr>" for row in rows)
+        return f"<p><b>{html.escape(self.verdict)}</b></p><table>{body}</table>"
+
+
+def _run_rows(cm: "CMEstimate") -> list[Row]:
+    found, ess, rhat = cm.diagnostics, cm.ess[cm.region], cm.rhat[cm.region]
+    unknowns = " × ".join(map(str, cm.mean.shape))
+    rows = [
+        ("unknowns", unknowns if cm.region.all() else f"{unknowns}, judged on {ess.size}"),
+        ("method", cm.method),
+    ]
+    if np.isinf(ess).all():
+        return [*rows, ("Monte Carlo error", "none in the mean")]
+    if "draws" in found:
+        rows.append(("draws", f"{found['draws']:.0f}, of which {len(cm.draws)} are kept"))
+    rows.append(("ESS", f"worst {ess.min():.0f}, median {np.median(ess):.0f}"))
+    rows.append(("R-hat", f"worst {rhat.max():.3f}, median {np.median(rhat):.3f}"))
+    formats = {"acceptance": ".2f", "divergences": ".0f"}
+    return rows + [(name, f"{found[name]:{formats[name]}}") for name in formats if name in found]
+
+
+def _tracked_row(name: str, summary: Summary) -> Row:
+    if summary.mean.size > 1:
+        return (
+            name,
+            f"shape {summary.mean.shape}, worst ESS {summary.ess.flat[summary.slowest]:.0f}",
+        )
+    lower, upper = (end.item() for end in summary.interval(0.95))
+    interval = f"95% interval {lower:.4g} to {upper:.4g}"
+    return name, f"mean {summary.mean.item():.4g}, {interval}, ESS {summary.ess.item():.0f}"
+
+
+def _virial_doubt(found: dict[str, float]) -> str | None:
+    if found["virial_p"] > _UNLIKELY or abs(found["virial"] - 1) < _NEGLIGIBLE_VIRIAL:
+        return None
+    return "The draws fail the gradient check: they are off the posterior, or its density jumps."
+
+
+def _residual_doubt(found: dict[str, float]) -> str | None:
+    if found["residual_p"] > _UNLIKELY or abs(found["residual_rms"] - 1) < _NEGLIGIBLE_MISFIT:
+        return None
+    if found["residual_rms"] < 1:
+        return "The residuals are smaller than the stated noise, which is probably too high."
+    return (
+        "The residuals are larger than the stated noise: it is too low, the prior is too strong, "
+        "or the operator is wrong."
+    )
+
+
+def report(cm: "CMEstimate") -> Report:
+    found, doubts = cm.diagnostics, []
+    virial = "does not apply with bounds or counts" if len(cm.draws) >= 4 else "too few kept draws"
+    residuals = "no stated noise to compare with" if len(cm.draws) else "no kept draws"
+    if "virial" in found:
+        doubts.append(_virial_doubt(found))
+        virial = f"{found['virial']:.3f} ± {found['virial_error']:.3f}, "
+        virial += "should be 1" if doubts[-1] else "as it should be"
+    if "residual_rms" in found:
+        doubts.append(_residual_doubt(found))
+        residuals = f"{found['residual_rms']:.2f} times the stated noise: "
+        residuals += "they do not fit" if doubts[-1] else "they fit"
+        if index := int(found["residual_likelihood"]):
+            residuals += f" (likelihood {index})"
+    verdict = " ".join([cm.message, *filter(None, doubts)])
+    rows = _run_rows(cm) + [_tracked_row(*item) for item in cm.tracked.items()]
+    rows += [("E[(x − x₀)·∇U] / n", virial), ("residuals", residuals)]
+    width = max(len(name) for name, _ in rows)
+    lines = (f"  {name:<{width}}  {text}" for name, text in rows)
+    text = Report("\n".join([textwrap.fill(verdict, 88), *lines]))
+    text.verdict, text.rows = verdict, rows
+    return text

@@ -1,0 +1,98 @@
+"""What is known of the posterior of one array."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxinv.statistics.marginals import Marginals
+
+_BISECTIONS = 24
+
+
+def as_probability(value: float, name: str) -> float:
+    if not 0 < value < 1:
+        raise ValueError(f"`{name}` must lie between 0 and 1, such as 0.95, not {value!r}.")
+    return value
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Summary:
+    """Statistics of each element over the whole run.
+
+    For a complex unknown, the real part of `std`, `mcse` and every quantile describes the real
+    part of x, and likewise the imaginary part; `ess` and `rhat` are the worse of the two.
+    """
+
+    mean: np.ndarray
+    std: np.ndarray
+    mcse: np.ndarray
+    """The Monte Carlo standard error of `mean`."""
+    ess: np.ndarray
+    """The effective sample size of `mean`."""
+    rhat: np.ndarray
+    """Split R-hat."""
+    marginals: Marginals
+    chains: np.ndarray
+    """Evenly thinned draws, shaped (chains, draws, ...)."""
+
+    @property
+    def draws(self) -> np.ndarray:
+        """The kept draws of all chains, shaped (draws, ...)."""
+        return (
+            self.chains.reshape(-1, *self.chains.shape[2:]) if self.chains.size else self.chains[0]
+        )
+
+    @property
+    def slowest(self) -> int:
+        """The flat index of the element with the least ESS, among those that vary at all."""
+        return int(np.argmin(np.where(self.std != 0, self.ess, np.inf)))
+
+    def _joined(self, parts: np.ndarray) -> np.ndarray:
+        return parts[0] + 1j * parts[1] if np.iscomplexobj(self.mean) else parts
+
+    def as_complex(self) -> "Summary":
+        """The summary of a complex array, from that of its parts, which are stacked first."""
+        mean, std, mcse = (parts[0] + 1j * parts[1] for parts in (self.mean, self.std, self.mcse))
+        chains = self.chains[:, :, 0] + 1j * self.chains[:, :, 1]
+        return Summary(mean, std, mcse, self.ess.min(0), self.rhat.max(0), self.marginals, chains)
+
+    def quantile(self, q: Any) -> np.ndarray:
+        """The q-quantile of each element; a list of probabilities adds a first axis."""
+        if np.ndim(q):
+            return np.stack([self.quantile(level) for level in q])
+        return self._joined(self.marginals.quantile(as_probability(q, "q")))
+
+    def interval(self, level: float = 0.95, *, about: Any = None) -> tuple[np.ndarray, np.ndarray]:
+        """(lower, upper): equal-tailed, or symmetric about the estimate `about`."""
+        outside = 1 - as_probability(level, "level")
+        if about is None:
+            return self.quantile(outside / 2), self.quantile(1 - outside / 2)
+        about = np.asarray(about)
+        if about.shape != self.mean.shape:
+            raise ValueError(f"`about` has shape {about.shape}, but x has {self.mean.shape}.")
+        centre = np.stack([about.real, about.imag]) if np.iscomplexobj(self.mean) else about
+        # Find how much of the probability outside lies below, such that both ends are equally far.
+        low, high = np.zeros(centre.shape), np.full(centre.shape, outside)
+        for _ in range(_BISECTIONS):
+            below = (low + high) / 2
+            down = centre - self.marginals.quantile(below)
+            up = self.marginals.quantile(below + level) - centre
+            low, high = np.where(down > up, below, low), np.where(down > up, high, below)
+        # The end in the thinner tail moves fast with `below`, so the other one sets the radius.
+        radius = self._joined(np.where(below < outside / 2, up, down))
+        return about - radius, about + radius
+
+
+def simultaneous_chains(summaries: Mapping[str, Summary]) -> dict[str, np.ndarray]:
+    """The kept draws of several quantities of one run, at the times when all were kept.
+
+    Each quantity keeps the last draw of every 2ᵏ, for a k of its own.
+    """
+    length = min(summary.chains.shape[1] for summary in summaries.values())
+    aligned = {}
+    for name, summary in summaries.items():
+        step = 2 ** ((summary.chains.shape[1] // length).bit_length() - 1)
+        aligned[name] = summary.chains[:, step - 1 :: step][:, :length]
+    return aligned

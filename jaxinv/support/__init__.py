@@ -1,0 +1,1 @@
+"""Argument checks, the clock, and other small tools that know nothing of inference."""

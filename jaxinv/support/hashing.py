@@ -1,0 +1,22 @@
+"""Uniform numbers cheap enough to make inside a fused loop."""
+
+import math
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxinv.support.checks import Shape
+
+
+def _mixed(bits: Array) -> Array:
+    """A bijection in which every input bit flips about half the output bits."""
+    bits = (bits ^ (bits >> 16)) * jnp.uint32(0x7FEB352D)
+    bits = (bits ^ (bits >> 15)) * jnp.uint32(0x846CA68B)
+    return bits ^ (bits >> 16)
+
+
+def hashed_uniform(seeds: Array, shape: Shape) -> Array:
+    """Numbers in (0, 1): a hash of each element's index, keyed by two 32-bit `seeds`."""
+    index = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
+    bits = _mixed(_mixed(index + seeds[0]) ^ seeds[1])
+    return ((bits >> 9).astype(jnp.int32) + 0.5) * 2.0**-23

@@ -1,6 +1,6 @@
 """Coordinates in which the splitting method's preconditioner is diagonal.
 
-In either, the mean of `spectrum · |coordinates(x)|²` is the quadratic form that `spectrum` stands for.
+In either, the mean of `spectrum · |coordinates(x)|²` is the quadratic form of `spectrum`.
 """
 
 from typing import NamedTuple

@@ -73,7 +73,7 @@ def run(quick):
         return (energy(x) - case["minimum"]) / size
 
     fewest, best_step = 3000, None
-    for step in [2e-4, 1e-4] if quick else [2e-4, 1.4e-4, 1e-4, 7e-5, 5e-5, 3e-4, 4e-4]:
+    for step in [5e-4, 3e-4] if quick else [5e-4, 4e-4, 3e-4, 2e-4, 1e-4, 6e-4, 7e-4, 1e-3]:
         if (needed := iterations_needed(solve, excess, step, fewest)) <= fewest:
             fewest, best_step = needed, step
     runs = [timed(solve, best_step, fewest) for _ in range(3)]

@@ -3,10 +3,10 @@
 In either, the mean of `spectrum · |coordinates(x)|²` is the quadratic form of `spectrum`.
 """
 
+import functools
 from typing import NamedTuple
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
@@ -57,9 +57,9 @@ class Problem(NamedTuple):
     """The terms that get a dual variable."""
     spectra: tuple[Array, ...]
     """For each of them, a diagonal that AᵀA does not exceed."""
+    exact: Energy
+    """The quadratic terms whose Hessian is the diagonal `curvature`."""
     curvature: Array
-    slope: Array
-    """The terms that are solved exactly have the gradient `curvature` · coordinates + `slope`."""
     explicit: Energy
     """The terms that enter through their gradients."""
 
@@ -81,10 +81,12 @@ def _majorant(operator: Operator, basis: FourierBasis) -> Array:
 
 def in_fourier_basis(energy: Energy) -> Problem:
     basis = FourierBasis(energy.grid, energy.shape)
-    curvature, slope, rest = energy.split_fourier(basis.grid)
+    separable = functools.partial(energy.separates, grid=basis.grid)
+    exact, rest = energy.only(separable), energy.without(separable)
+    curvature = exact.spectrum(jnp.zeros(energy.shape), basis.grid)
     split = rest.only(has_dual)
     spectra = tuple(_majorant(term.operator, basis) for term in split.terms)
-    return Problem(basis, split, spectra, curvature, slope, rest.without(has_dual))
+    return Problem(basis, split, spectra, exact, curvature, rest.without(has_dual))
 
 
 def in_dense_basis(energy: Energy, x: Array) -> Problem:
@@ -105,7 +107,6 @@ def in_dense_basis(energy: Energy, x: Array) -> Problem:
     whole += 1e-12 * np.trace(whole) * np.eye(energy.size)
     shares, vectors = scipy.linalg.eigh(hessian, whole)
     shares, vectors = np.clip(shares, 0, 1), vectors / energy.size**0.5
-    slope = energy.size * np.ravel(jax.jit(Energy.gradient)(quadratic, np.zeros_like(x))) @ vectors
 
     def placed(array: np.ndarray) -> Array:
         return jnp.asarray(array.astype(x.dtype))
@@ -114,7 +115,7 @@ def in_dense_basis(energy: Energy, x: Array) -> Problem:
         DenseBasis(placed(vectors), placed(energy.size * vectors.T @ whole), energy.shape),
         split,
         tuple(placed((1 - shares) / weight) for weight in weights),
+        quadratic,
         placed(shares),
-        placed(slope),
         Energy((), energy.shape),
     )

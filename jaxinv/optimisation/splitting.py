@@ -66,8 +66,8 @@ def _tuned(problem: Problem, penalties: tuple[Array, ...], x: Array) -> _Tuning:
 
 def _state_at(problem: Problem, x: Array, duals: tuple, caution: Array) -> _State:
     exact = explicit = jnp.zeros(())
-    if problem.slope.ndim:
-        exact = problem.curvature * problem.basis.coordinates(x) + problem.slope
+    if problem.exact.terms:  # from the residual: the iterations' updates of it gather rounding
+        exact = problem.basis.of_gradient(problem.exact.gradient(x))
     if problem.explicit.terms:
         explicit = problem.explicit.gradient(x)
     return _State(x, duals, exact, explicit, caution)
@@ -130,7 +130,7 @@ def _advance(problem: Problem, tuning: _Tuning, state: _State, steps: int) -> _S
             for term, dual, penalty in zip(terms, state.duals, tuning.penalties, strict=True)
         )
         new = state._replace(x=state.x + relaxation * step, duals=duals)
-        if problem.slope.ndim:
+        if problem.exact.terms:
             change = relaxation * problem.curvature * spectral
             new = new._replace(exact_gradient=state.exact_gradient + change)
         return _guarded(problem, tuning, state, new, spectral) if problem.explicit.terms else new
@@ -148,7 +148,7 @@ def _rebalanced(
     else:
         # At a kink, a larger penalty trades the error that `slack` measures for a slower drift.
         ratio = jnp.minimum(3 * progress, jnp.sqrt(0.4 * slack / (penalty * move * step)))
-    return penalty * jnp.sqrt(jnp.clip(jnp.nan_to_num(ratio, nan=1), 0.1, 10))
+    return penalty * jnp.clip(jnp.nan_to_num(ratio, nan=1), 0.1, 10) ** 0.7
 
 
 @jax.jit
@@ -203,12 +203,13 @@ def split_iterates(energy: Energy, x: Array, interior: Array, clock: Clock) -> I
     dualised = [
         has_dual(term) and not solved for term, solved in zip(energy.terms, exact, strict=True)
     ]
-    iterations = 0
-    for window in windows(first=20):
+    iterations, gain = 0, 0.0
+    for window in windows(first=24):
         state = clock.loop(functools.partial(_advance, problem, tuning), state, window)
         iterations += window
         tuning, state, point, report = _review(energy, problem, tuning, state, point, interior)
-        slack, gain = report.tolist()
+        slack, latest = report.tolist()
+        gain = max(abs(latest), gain / 5)  # U does not fall steadily, and may pause by chance
         found = iter(point.duals)
         duals = tuple(next(found) if present else None for present in dualised)
         yield Iterate(point.x, iterations, estimated_error(gain, slack), duals)

@@ -127,6 +127,9 @@ class Local(Kernel):
     local: Energy
     bounds: tuple[Array, ...]
     """C for each quadratic term, over the square of its scale."""
+    centre: Array
+    slopes: tuple[Array, ...]
+    """Each one's gradient at `centre`, likewise. From 0, its rounding could rival the prior."""
     colours: Array
     colour_count: int = eqx.field(static=True)
 
@@ -138,11 +141,14 @@ class Local(Kernel):
             nothing = Term(Square(), Identity(energy.shape), weight=jnp.zeros(()))
             quadratic = Energy((nothing,), energy.shape)
         colours = _colours(local)
+        bounds, slopes = _bounds_and_slopes(quadratic.given(given), local.given(given), centre)
         return cls(
             jnp.asarray(np.asarray(5, centre.dtype)),
             quadratic,
             local,
-            _diagonal_bounds(quadratic.given(given), local.given(given), centre),
+            bounds,
+            centre,
+            slopes,
             jnp.asarray(colours.astype(np.int32)),
             int(colours.max()) + 1,
         )
@@ -165,13 +171,12 @@ class Local(Kernel):
             for k, arguments in enumerate(zip(terms, bounds, state.kicks, strict=True))
         )
         variance = 1 / functools.reduce(jnp.add, bounds)
-        gradients = list(map(_gradient_function, terms))
 
         def sweep(count: Array, carry: tuple) -> tuple:
             x, partners, _ = carry
             pulls = (
-                c * (v - x) - gradient(v)
-                for c, v, gradient in zip(bounds, partners, gradients, strict=True)
+                bound * (v - x) - _unit(term) * slope - term.stiffness(v - self.centre)
+                for term, bound, slope, v in zip(terms, bounds, self.slopes, partners, strict=True)
             )
             mean = x + variance * functools.reduce(jnp.add, pulls)
 
@@ -209,13 +214,6 @@ class Local(Kernel):
 
 def _unit(term: Term) -> Array:
     return jnp.ravel(term.scale)[0] ** 2
-
-
-def _gradient_function(term: Term) -> Callable[[Array], Array]:
-    if term.uniform and (term.operator.circulant or term.operator.pointwise):
-        at_zero = term.gradient(jnp.zeros(term.operator.input_shape))
-        return lambda x: at_zero + term.stiffness(x)  # AᵀA in one go
-    return term.gradient
 
 
 def _reflection(local: Energy, x: Array, mean: Array, variance: Array) -> tuple[Array, Array]:
@@ -257,14 +255,15 @@ def local_curvature(local: Energy, x: Array) -> Array:
 
 
 @jax.jit
-def _diagonal_bounds(quadratic: Energy, local: Energy, x: Array) -> tuple[Array, ...]:
+def _bounds_and_slopes(quadratic: Energy, local: Energy, x: Array) -> tuple[tuple, tuple]:
     tops = [diagonal_bound(term) for term in quadratic.terms]
     spare = (_HEADROOM - 1) * total(tops)
     extra = jnp.maximum(_LOCAL_STIFFNESS * local_curvature(local, x) - spare, 0)
     # The floors cover the rounding in `tops`, and pixels that a term does not see.
     bounds = [_HEADROOM * top + 1e-5 * jnp.max(top) + jnp.zeros(x.shape) for top in tops]
     bounds[0] += extra
-    return tuple(
-        jnp.maximum(bound, 1e-9 * total(bounds).max()) / _unit(term)
-        for term, bound in zip(quadratic.terms, bounds, strict=True)
+    least, terms = 1e-9 * total(bounds).max(), quadratic.terms
+    return (
+        tuple(jnp.maximum(b, least) / _unit(term) for term, b in zip(terms, bounds, strict=True)),
+        tuple(term.gradient(x) / _unit(term) for term in terms),
     )

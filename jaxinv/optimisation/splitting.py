@@ -35,15 +35,22 @@ class _Tuning(NamedTuple):
     stiffness: Array
     """The spectrum of the preconditioner, apart from the explicit terms' share."""
     explicit_spectrum: Array
+    explicit_level: Array
+    """Its mean."""
+
+    def explicit(self, caution: Array | float) -> Array:
+        """Much caution damps all frequencies alike, as in the Levenberg–Marquardt method."""
+        return jnp.minimum(caution, 2) * self.explicit_spectrum + caution * self.explicit_level
 
 
 class _State(NamedTuple):
     x: Array
     duals: tuple[Array, ...]
     exact_gradient: Array
+    explicit_value: Array
     explicit_gradient: Array
     caution: Array
-    """The multiple of `explicit_spectrum` that has been enough to keep the steps stable."""
+    """How much damping of the explicit terms has been enough to keep the steps stable."""
 
 
 class _Point(NamedTuple):
@@ -60,8 +67,8 @@ def _tuned(problem: Problem, penalties: tuple[Array, ...], x: Array) -> _Tuning:
     explicit = jnp.zeros(())
     if problem.explicit.terms and isinstance(problem.basis, FourierBasis):
         explicit = jnp.nan_to_num(problem.explicit.spectrum(x, problem.basis.grid), posinf=0)
-        explicit += explicit.mean() + 1e-3 * split.mean()
-    return _Tuning(penalties, floored(split + problem.curvature), explicit)
+        explicit += 1e-3 * split.mean()
+    return _Tuning(penalties, floored(split + problem.curvature), explicit, explicit.mean())
 
 
 def _state_at(problem: Problem, x: Array, duals: tuple, caution: Array) -> _State:
@@ -70,7 +77,9 @@ def _state_at(problem: Problem, x: Array, duals: tuple, caution: Array) -> _Stat
         exact = problem.basis.of_gradient(problem.exact.gradient(x))
     if problem.explicit.terms:
         explicit = problem.explicit.gradient(x)
-    return _State(x, duals, exact, explicit, caution)
+    return _State(
+        x, duals, exact, jnp.asarray(problem.explicit.value(x), x.dtype), explicit, caution
+    )
 
 
 @jax.jit
@@ -81,7 +90,9 @@ def _prepare(
     split, typical = problem.split, typical_curvature(energy, x)
     penalties = tuple(typical if is_bound(term) else term.curvature.mean() for term in split.terms)
     duals = tuple(jnp.zeros_like(jax.eval_shape(term.operator, x)) for term in split.terms)
-    state = _state_at(problem, x, duals, jnp.ones(()))
+    # A nonlinear map is far from its tangent at the start.
+    caution = jnp.full((), 1 if all(t.operator.linear for t in energy.terms) else 256, x.dtype)
+    state = _state_at(problem, x, duals, caution)
     return problem, _tuned(problem, penalties, x), state, _Point(x, duals)
 
 
@@ -97,7 +108,7 @@ def _primal_step(problem: Problem, tuning: _Tuning, state: _State) -> Array:
     pull = total((term.operator.adjoint(dual) for term, dual in pairs), state.explicit_gradient)
     stiffness = tuning.stiffness
     if problem.explicit.terms:
-        stiffness += state.caution * tuning.explicit_spectrum
+        stiffness += tuning.explicit(state.caution)
     return (-1 / stiffness) * (problem.basis.of_gradient(pull) + state.exact_gradient)
 
 
@@ -105,15 +116,19 @@ def _guarded(
     problem: Problem, tuning: _Tuning, old: _State, new: _State, spectral: Array
 ) -> _State:
     """Take the step back, and be more cautious, if the explicit terms bent more than allowed."""
-    gradient = problem.explicit.gradient(new.x)
-    bent = jnp.sum((gradient - old.explicit_gradient) * (new.x - old.x)) / _relaxation(problem) ** 2
-    allowed = old.caution * tuning.explicit_spectrum + tuning.stiffness / 4
-    safe = jnp.abs(bent) <= jnp.mean(allowed * squared_modulus(spectral))
-    if problem.explicit.opaque:
-        safe &= jnp.isfinite(problem.explicit.value(new.x))
+    value, gradient = problem.explicit.value(new.x), problem.explicit.gradient(new.x)
+    stiffness = tuning.explicit(old.caution) + tuning.stiffness / 4
+    allowed = _relaxation(problem) ** 2 * jnp.mean(stiffness * squared_modulus(spectral))
+    move = new.x - old.x
+    # Gradients show the bending of a short step, where values round away; values, of a long one.
+    bent = jnp.abs(jnp.sum((gradient - old.explicit_gradient) * move))
+    rise = value - old.explicit_value - jnp.sum(old.explicit_gradient * move)
+    safe = (bent <= allowed) & (
+        rise <= allowed / 2 + 1e-5 * (jnp.abs(old.explicit_value) + move.size)
+    )
     return jax.tree.map(
         functools.partial(jnp.where, safe),
-        new._replace(explicit_gradient=gradient),
+        new._replace(explicit_value=value, explicit_gradient=gradient),
         old._replace(caution=jnp.minimum(2 * old.caution, 1e12)),
     )
 
@@ -185,7 +200,7 @@ def _review(
         penalties.append(jnp.minimum(wanted, jnp.fmax(ceiling, penalty)))
         duals.append(slope)
     if problem.explicit.terms:  # steps that caution has cut short are no sign of convergence
-        slack += jnp.mean(state.caution**2 * tuning.explicit_spectrum * powers[1])
+        slack += jnp.mean(tuning.explicit(state.caution) ** 2 / tuning.explicit(1) * powers[1])
     gain = energy.without(is_bound).change(x, before.x - x)
     tuning = _tuned(problem, tuple(penalties), state.x)
     state = _state_at(problem, state.x, state.duals, jnp.maximum(state.caution / 4, 1e-3))
@@ -208,8 +223,9 @@ def split_iterates(energy: Energy, x: Array, interior: Array, clock: Clock) -> I
         state = clock.loop(functools.partial(_advance, problem, tuning), state, window)
         iterations += window
         tuning, state, point, report = _review(energy, problem, tuning, state, point, interior)
-        slack, latest = report.tolist()
-        gain = max(abs(latest), gain / 5)  # U does not fall steadily, and may pause by chance
+        earlier, (slack, gain) = gain, report.tolist()
         found = iter(point.duals)
         duals = tuple(next(found) if present else None for present in dualised)
-        yield Iterate(point.x, iterations, estimated_error(gain, slack), duals)
+        # U does not fall steadily, and may pause for a window by chance.
+        error = estimated_error(max(abs(gain), abs(earlier) / 5), slack)
+        yield Iterate(point.x, iterations, error, duals)

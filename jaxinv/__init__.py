@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from jaxinv.posterior import Posterior
     from jaxinv.results.estimates import CMEstimate, ConvergenceWarning, MAPEstimate
 
+__version__ = "0.1.0"
+
 # Names load on first use, so that the command line's help needs no JAX.
 _HOMES = {
     "CMEstimate": "results.estimates",

@@ -1,7 +1,6 @@
 """The software and hardware on which a run's numbers depend."""
 
 import platform
-from importlib import metadata
 from typing import Any
 
 import jax
@@ -9,10 +8,11 @@ import jaxlib
 import numpy as np
 import scipy
 
+import jaxinv
+
 _VERSIONS = {
-    "jaxinv": metadata.version("jaxinv"),
     "python": platform.python_version(),
-    **{module.__name__: module.__version__ for module in (jax, jaxlib, np, scipy)},
+    **{module.__name__: module.__version__ for module in (jaxinv, jax, jaxlib, np, scipy)},
 }
 
 

@@ -19,8 +19,8 @@ _KIND = "checkpoint"
 _WORK_PER_SAVE = 20
 """The time spent sampling, over the time that the last save took."""
 _LEAST_SECONDS = 1.0
-_MOST_OFFERS = 256
-"""Between saves, with several processes. Offers come a few times a second."""
+_MOST_OFFERS = 64
+"""Between saves, with several processes. Offers come at least every few seconds."""
 
 
 def _identity(energy: Energy, key: Array, start: Array, request: Request) -> dict[str, Any]:

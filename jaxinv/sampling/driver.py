@@ -26,7 +26,7 @@ from jaxinv.statistics.summaries import Summary
 from jaxinv.support.clock import Clock
 
 _TOLERATED_DIVERGENCES = 0.02
-_SECONDS_TO_FINISH = 0.4
+_SECONDS_TO_FINISH = 0.6
 _SECONDS_TO_FINISH_EACH = 4e-7
 
 
@@ -130,17 +130,17 @@ def sample(
     run = Run(ensemble, Goal(request.target_ess, request.region, patient=clock.deadline < math.inf))
     if saved is not None:
         run.restore(saved)
-    if (
-        not warm
-    ):  # an unbroken run would have warmed up for longer, so this one is not to be resumed
+    if not warm:  # an unbroken run would have warmed up for longer, so this one cannot resume
         store = None
     started = clock.elapsed
-    with clock.reserving(_SECONDS_TO_FINISH + _SECONDS_TO_FINISH_EACH * energy.size):
+    gathered = ensemble.fleet.lanes * energy.size
+    with clock.reserving(_SECONDS_TO_FINISH + _SECONDS_TO_FINISH_EACH * gathered):
         stop = run.sample(clock, lambda: store.offer(run.snapshot, False) if store else None)
     if store:
         store.offer(run.snapshot, True)
     kernel, draws = ensemble.sampler.kernel, run.draws * ensemble.chains
     accepted, divergences = ensemble.tallies()
+    seconds, summaries = clock.elapsed - started, run.summaries()
     failure = stop and f"{stop}; {run.shortfall}"
     if not failure and divergences > _TOLERATED_DIVERGENCES * draws:
         failure = (
@@ -153,8 +153,6 @@ def sample(
         "steps": kernel.steps,
         "acceptance": accepted / draws,
         "divergences": divergences,
-        "sampling_seconds": clock.elapsed - started,
+        "sampling_seconds": seconds,
     }
-    return Outcome(
-        run.summaries(), kernel.name, failure, {k: float(v) for k, v in diagnostics.items()}
-    )
+    return Outcome(summaries, kernel.name, failure, {k: float(v) for k, v in diagnostics.items()})

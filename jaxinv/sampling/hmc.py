@@ -34,6 +34,7 @@ class Hamiltonian(Kernel):
     name = "hmc"
     longest = 1000
     correlation = 0.2
+    shortest_window = 12
 
     energy: Energy
     """Of the offset, without the bounds."""

@@ -32,6 +32,8 @@ class Kernel(eqx.Module):
     """The most steps that a trajectory may have on average."""
     correlation: ClassVar[float]
     """The correlation between successive draws at which the sampler is most efficient."""
+    shortest_window: ClassVar[int]
+    """The fewest transitions from which warm-up can learn."""
 
     length: Array
     """The mean length of a trajectory, in the kernel's own units."""

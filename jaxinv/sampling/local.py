@@ -122,6 +122,7 @@ class Local(Kernel):
     name = "local"
     longest = 200
     correlation = 0.1
+    shortest_window = 8
 
     quadratic: Energy
     local: Energy

@@ -130,14 +130,21 @@ class Run:
             np.asarray, moments(self.batches[name], self.full, self.batch_size, self.draws)
         )
 
-    def _judge(self) -> float:
+    def _worth_judging(self) -> bool:
+        """After each batch once there are draws enough for the goal; before, at each doubling."""
+        chains, half = self.ensemble.chains, self.capacity // 2
+        enough = self.draws * chains >= required_ess(self.goal.ess, chains)
+        closed = self.draws == self.full * self.batch_size
+        return closed and (self.full == half or (self.full > half and enough))
+
+    def _judge(self, moments_of: Callable[[str], Moments]) -> float:
         """Sets `shortfall`, and returns the ESS of the slowest quantity that counts."""
         chains = self.ensemble.chains
         needed = required_ess(self.goal.ess, chains)
         limit = chance_rhat(needed, chains)
         slowest, self.shortfall = math.inf, ""
         for name in ["x", *(unknown.label for unknown in self.ensemble.sampler.tunable.unknowns)]:
-            found = self._moments(name)
+            found = moments_of(name)
             ess, rhat = (
                 a[self.goal.region] if name == "x" else a.ravel() for a in (found.ess, found.rhat)
             )
@@ -172,8 +179,8 @@ class Run:
         counter = histogram_layout(math.prod(ensemble.shape))[1]
         most = min(_MOST_DRAWS, np.iinfo(counter).max // ensemble.chains)
         while True:
-            if self.draws == self.full * self.batch_size and self.draws >= self.capacity // 2:
-                slowest = self._judge()
+            if self._worth_judging():
+                slowest = self._judge(self._moments)
                 if not self.shortfall:
                     return None
                 if self._hopeless(slowest) or self.draws + self.batch_size > most:
@@ -196,6 +203,9 @@ class Run:
         self._store()
         found = {name: self._moments(name) for name in self.batches}
         self.batches = {}
+        if (earlier := self.shortfall) and self.full >= self.capacity // 2:
+            self._judge(found.__getitem__)
+            self.shortfall = self.shortfall or earlier
         summaries = {}
         for name, frame in ensemble.frames.items():
             origin, scale = map(np.asarray, frame)

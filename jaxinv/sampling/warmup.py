@@ -130,7 +130,7 @@ def warm_up(
     """Leaves the ensemble tuned, with empty streams. Returns whether it had the time it needed."""
     places = np.flatnonzero(region | ~region.any())
     watch = places[np.linspace(0, places.size - 1, min(places.size, _WATCHED)).astype(int)]
-    turns = int(np.clip(1200 / math.sqrt(energy.size), 12, 50))
+    turns = int(np.clip(1200 / math.sqrt(energy.size), ensemble.sampler.kernel.shortest_window, 50))
     fewest = 5 if energy.size <= 1024 else 3
     calm, forgive, spread, finished = 0, True, math.inf, True
     for count in range(1, _MOST_WINDOWS + 1):

@@ -14,7 +14,8 @@ import jax
 from tqdm.auto import tqdm
 
 State = TypeVar("State")
-_PIECE_SECONDS = 0.4
+_PIECE_SECONDS = 0.4, 3.0
+"""Early in a call, and late. Each piece allocates afresh, which a large image feels."""
 
 
 class Clock:
@@ -64,7 +65,8 @@ class Clock:
 
     def plan(self, most: int) -> int:
         """How many of `most` steps should take a moment: at least 1, or 0 once time is up."""
-        seconds = min(_PIECE_SECONDS, self.remaining)
+        shortest, longest = _PIECE_SECONDS
+        seconds = min(max(self.elapsed / 5, shortest), longest, self.remaining)
         return max(1, int(min(seconds / self._seconds_per_step, most))) if seconds > 0 else 0
 
     def timed(self, advance: Callable[[int], State], steps: int) -> State:

@@ -36,7 +36,7 @@ def assert_same_posterior(found, expected, unit=1.0):
 def test_a_key_gives_one_chain_however_the_clock_cuts_it(monkeypatch):
     first = ji.cm_estimate(deblurring(), KEY)
     other = ji.cm_estimate(deblurring(seed=1), KEY)
-    monkeypatch.setattr(clock, "_PIECE_SECONDS", 1e-9)
+    monkeypatch.setattr(clock, "_PIECE_SECONDS", (1e-9, 1e-9))
     again = ji.cm_estimate(deblurring(), KEY)
     np.testing.assert_array_equal(first.draws, again.draws)
     np.testing.assert_array_equal(first.mean, again.mean)

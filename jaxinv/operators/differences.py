@@ -81,7 +81,7 @@ class Differences(Operator):
         if self.boundary == "periodic":
             return jnp.roll(y, 1, axis) - y
         if self.boundary == "free":
-            return -_diff(_pad(_pad(y, axis, 0, -1), axis, 1, 1), axis)
+            return _pad(y, axis, 1, -1) - _pad(_pad(y, axis, 0, -1), axis, 0, 1)
         if self.boundary == "start":
             return -_diff(_pad(y, axis, 0, 1), axis)
         return -_diff(y, axis)[tuple(slice(int(a != axis), None) for a in range(y.ndim))]

@@ -140,11 +140,13 @@ def _advance(problem: Problem, tuning: _Tuning, state: _State, steps: int) -> _S
     def iterate(_: int, state: _State) -> _State:
         spectral = _primal_step(problem, tuning, state)
         step = problem.basis.point(spectral)
+        x = state.x + relaxation * step
+        ahead = x + (2 - relaxation) * step  # from the new x, so that XLA updates it in place
         duals = tuple(
-            dual + relaxation * (_dual_step(term, dual, penalty, state.x + 2 * step)[1] - dual)
+            dual + relaxation * (_dual_step(term, dual, penalty, ahead)[1] - dual)
             for term, dual, penalty in zip(terms, state.duals, tuning.penalties, strict=True)
         )
-        new = state._replace(x=state.x + relaxation * step, duals=duals)
+        new = state._replace(x=x, duals=duals)
         if problem.exact.terms:
             change = relaxation * problem.curvature * spectral
             new = new._replace(exact_gradient=state.exact_gradient + change)

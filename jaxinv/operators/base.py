@@ -122,6 +122,11 @@ class Operator(Pytree):
         return False
 
     @property
+    def reflective(self) -> bool:
+        """Whether AᵀA is exactly `gram_spectrum` of the doubled shape, applied to x's mirroring."""
+        return False
+
+    @property
     def under_spectrum(self) -> bool:
         """Whether AᵀA is known never to exceed the Fourier multiplier `gram_spectrum`."""
         return self.circulant

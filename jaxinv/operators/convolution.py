@@ -11,7 +11,15 @@ import scipy.fft
 from jax import Array
 
 from jaxinv.operators.base import Operator
-from jaxinv.support.checks import Shape, ShapeLike, as_choice, as_real, as_shape, is_nonnegative
+from jaxinv.support.checks import (
+    Shape,
+    ShapeLike,
+    as_choice,
+    as_real,
+    as_shape,
+    is_nonnegative,
+    is_traced,
+)
 
 
 def fast_grid(shape: Shape) -> Shape:
@@ -36,6 +44,14 @@ def _transfer(psf: Array, grid: Shape, origin: Shape) -> Array:
     return to_fourier(jnp.zeros(grid, psf.dtype).at[np.ix_(*places)].add(psf), grid)
 
 
+def _is_symmetric(psf: Array) -> bool:
+    """Whether `psf` is known to be even about its origin along each axis."""
+    if is_traced(psf):
+        return False
+    centred = np.pad(np.asarray(psf), [(0, 1 - k % 2) for k in psf.shape])
+    return all(np.allclose(centred, np.flip(centred, a), 1e-6, 0) for a in range(psf.ndim))
+
+
 class Convolution(Operator):
     """Convolution of an unknown of the given shape with `psf`, which is not normalised.
 
@@ -48,6 +64,7 @@ class Convolution(Operator):
     transfer: Array
     boundary: str = eqx.field(static=True)
     signed: bool = eqx.field(static=True)
+    _reflective: bool = eqx.field(static=True)
     grid: Shape = eqx.field(static=True)
     input_shape: Shape = eqx.field(static=True)
     output_shape: Shape = eqx.field(static=True)
@@ -61,6 +78,7 @@ class Convolution(Operator):
             raise ValueError(
                 f"`psf` has shape {self.psf.shape}, but it needs one axis for each of {shape}."
             )
+        self._reflective = boundary == "reflect" and _is_symmetric(self.psf)
         lengths = list(zip(shape, self.psf.shape, strict=True))
         origin = tuple(k // 2 for k in self.psf.shape)
         if boundary == "periodic":
@@ -110,6 +128,10 @@ class Convolution(Operator):
     @property
     def circulant(self) -> bool:
         return self.boundary == "periodic"
+
+    @property
+    def reflective(self) -> bool:
+        return self._reflective
 
     @property
     def under_spectrum(self) -> bool:

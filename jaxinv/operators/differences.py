@@ -115,6 +115,10 @@ class Differences(Operator):
         return self.boundary == "periodic"
 
     @property
+    def reflective(self) -> bool:
+        return self.boundary == "free" and (self.order == 1 or len(self.input_shape) > 1)
+
+    @property
     def under_spectrum(self) -> bool:
         inside_only = self.order == 1 or len(self.input_shape) == 1
         return self.circulant or (self.boundary == "free" and inside_only)

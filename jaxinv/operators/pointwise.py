@@ -49,6 +49,10 @@ class Identity(_Pointwise):
         return True
 
     @property
+    def reflective(self) -> bool:
+        return True
+
+    @property
     def rank(self) -> int:
         return math.prod(self.input_shape)
 

@@ -1,10 +1,10 @@
 """Coordinates in which the splitting method's preconditioner is diagonal.
 
-In either, the mean of `spectrum · |coordinates(x)|²` is the quadratic form of `spectrum`.
+In each, the mean of `spectrum · |coordinates(x)|²` is the quadratic form of `spectrum`.
 """
 
 import functools
-from typing import NamedTuple
+from collections.abc import Callable
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -12,14 +12,17 @@ import numpy as np
 import scipy.linalg
 from jax import Array
 
+from jaxinv.linalg.cosines import cosine_spectrum, from_cosines, to_cosines
 from jaxinv.linalg.eigenvalues import eigenvalue_bound
-from jaxinv.model.energy import Energy, Term
-from jaxinv.model.metrics import floored, weighted_jacobian
+from jaxinv.model.energy import Energy, Term, total
+from jaxinv.model.metrics import floored, is_small, weighted_jacobian
 from jaxinv.operators import Operator
 from jaxinv.operators.convolution import from_fourier, to_fourier
 from jaxinv.operators.general import matmul
 from jaxinv.potentials import Square
 from jaxinv.support.checks import Shape
+
+_LARGEST_DENSE = 1024
 
 
 class FourierBasis(eqx.Module):
@@ -34,6 +37,17 @@ class FourierBasis(eqx.Module):
 
     def point(self, coordinates: Array) -> Array:
         return from_fourier(coordinates, self.grid, self.shape)
+
+
+class CosineBasis(eqx.Module):
+    def coordinates(self, x: Array) -> Array:
+        return to_cosines(x)
+
+    def of_gradient(self, gradient: Array) -> Array:
+        return to_cosines(gradient)
+
+    def point(self, coordinates: Array) -> Array:
+        return from_cosines(coordinates)
 
 
 class DenseBasis(eqx.Module):
@@ -51,17 +65,39 @@ class DenseBasis(eqx.Module):
         return matmul(self.vectors, coordinates).reshape(self.shape)
 
 
-class Problem(NamedTuple):
-    basis: FourierBasis | DenseBasis
+class Problem(eqx.Module):
+    """An energy's terms, sorted by how the splitting method treats them."""
+
+    basis: FourierBasis | CosineBasis | DenseBasis
+    exact: Energy
+    """The quadratic terms whose Hessian is the diagonal `curvature`."""
+    curvature: Array
     split: Energy
     """The terms that get a dual variable."""
     spectra: tuple[Array, ...]
     """For each of them, a diagonal that AᵀA does not exceed."""
-    exact: Energy
-    """The quadratic terms whose Hessian is the diagonal `curvature`."""
-    curvature: Array
     explicit: Energy
     """The terms that enter through their gradients."""
+    dualised: tuple[bool, ...] = eqx.field(static=True)
+
+    def by_term(self, duals: tuple[Array, ...]) -> tuple[Array | None, ...]:
+        """The duals of `split`, each in its term's place in the whole energy."""
+        found = iter(duals)
+        return tuple(next(found) if present else None for present in self.dualised)
+
+
+def _sorted(
+    energy: Energy,
+    basis: FourierBasis | CosineBasis | DenseBasis,
+    is_exact: Callable[[Term], bool],
+    curvature: Array,
+    majorant: Callable[[Term], Array],
+) -> Problem:
+    rest = energy.without(is_exact)
+    split, explicit = rest.only(has_dual), rest.without(has_dual)
+    dualised = tuple(has_dual(term) and not is_exact(term) for term in energy.terms)
+    spectra = tuple(map(majorant, split.terms))
+    return Problem(basis, energy.only(is_exact), curvature, split, spectra, explicit, dualised)
 
 
 def has_dual(term: Term) -> bool:
@@ -82,11 +118,34 @@ def _majorant(operator: Operator, basis: FourierBasis) -> Array:
 def in_fourier_basis(energy: Energy) -> Problem:
     basis = FourierBasis(energy.grid, energy.shape)
     separable = functools.partial(energy.separates, grid=basis.grid)
-    exact, rest = energy.only(separable), energy.without(separable)
-    curvature = exact.spectrum(jnp.zeros(energy.shape), basis.grid)
-    split = rest.only(has_dual)
-    spectra = tuple(_majorant(term.operator, basis) for term in split.terms)
-    return Problem(basis, split, spectra, exact, curvature, rest.without(has_dual))
+    curvature = energy.only(separable).spectrum(jnp.zeros(energy.shape), basis.grid)
+    return _sorted(energy, basis, separable, curvature, lambda t: _majorant(t.operator, basis))
+
+
+def in_cosine_basis(energy: Energy) -> Problem:
+    def separable(term: Term) -> bool:
+        return term.quadratic and term.uniform and term.operator.reflective
+
+    def spectrum(term: Term) -> Array:
+        return cosine_spectrum(term.operator)
+
+    curvatures = (term.curvature * spectrum(term) for term in energy.only(separable).terms)
+    curvature = total(curvatures, jnp.zeros(energy.shape))
+    return _sorted(energy, CosineBasis(), separable, curvature, spectrum)
+
+
+def in_fast_basis(energy: Energy) -> Problem:
+    """Cosines cost twice what the FFT does, which pays where a blur reflects at the edges."""
+    operators = [term.operator for term in energy.terms]
+    mirrors = all(A.reflective or (A.pointwise and A.under_spectrum) for A in operators)
+    fourier_fits = all(A.under_spectrum for A in operators)
+    if mirrors and not fourier_fits and all(map(has_dual, energy.terms)):
+        return in_cosine_basis(energy)
+    return in_fourier_basis(energy)
+
+
+def suits_dense_basis(energy: Energy) -> bool:
+    return energy.size <= _LARGEST_DENSE and is_small(energy) and all(map(has_dual, energy.terms))
 
 
 def in_dense_basis(energy: Energy, x: Array) -> Problem:
@@ -111,11 +170,6 @@ def in_dense_basis(energy: Energy, x: Array) -> Problem:
     def placed(array: np.ndarray) -> Array:
         return jnp.asarray(array.astype(x.dtype))
 
-    return Problem(
-        DenseBasis(placed(vectors), placed(energy.size * vectors.T @ whole), energy.shape),
-        split,
-        tuple(placed((1 - shares) / weight) for weight in weights),
-        quadratic,
-        placed(shares),
-        Energy((), energy.shape),
-    )
+    basis = DenseBasis(placed(vectors), placed(energy.size * vectors.T @ whole), energy.shape)
+    spectra = (placed((1 - shares) / weight) for weight in weights)
+    return _sorted(energy, basis, is_quadratic, placed(shares), lambda _: next(spectra))

@@ -1,9 +1,9 @@
 """A self-tuning splitting method for energies with convex kinks or walls.
 
 It is the over-relaxed primal–dual method of Chambolle and Pock, with a preconditioner that is
-diagonal in some basis. For periodic operators, or few unknowns, that is ADMM with an exact solve;
-otherwise it still converges to the exact minimum. Smooth terms without a prox enter through their
-gradients, as in the method of Condat and Vũ.
+diagonal in some basis. For operators that wrap or reflect, or few unknowns, that is ADMM with an
+exact solve; otherwise it still converges to the exact minimum. Smooth terms without a prox enter
+through their gradients, as in the method of Condat and Vũ.
 """
 
 import functools
@@ -15,19 +15,17 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxinv.model.energy import Energy, Term, is_bound, total
-from jaxinv.model.metrics import floored, is_small, typical_curvature
+from jaxinv.model.metrics import floored, typical_curvature
 from jaxinv.optimisation.bases import (
     FourierBasis,
     Problem,
-    has_dual,
     in_dense_basis,
-    in_fourier_basis,
+    in_fast_basis,
+    suits_dense_basis,
 )
 from jaxinv.optimisation.common import Iterate, estimated_error, feasible, windows
 from jaxinv.potentials import squared_modulus
 from jaxinv.support.clock import Clock
-
-_LARGEST_DENSE = 1024
 
 
 class _Tuning(NamedTuple):
@@ -86,7 +84,7 @@ def _state_at(problem: Problem, x: Array, duals: tuple, caution: Array) -> _Stat
 def _prepare(
     energy: Energy, x: Array, problem: Problem | None
 ) -> tuple[Problem, _Tuning, _State, _Point]:
-    problem = problem or in_fourier_basis(energy)
+    problem = problem or in_fast_basis(energy)
     split, typical = problem.split, typical_curvature(energy, x)
     penalties = tuple(typical if is_bound(term) else term.curvature.mean() for term in split.terms)
     duals = tuple(jnp.zeros_like(jax.eval_shape(term.operator, x)) for term in split.terms)
@@ -210,24 +208,15 @@ def _review(
 
 
 def split_iterates(energy: Energy, x: Array, interior: Array, clock: Clock) -> Iterator[Iterate]:
-    dense = energy.size <= _LARGEST_DENSE and is_small(energy) and all(map(has_dual, energy.terms))
-    problem, tuning, state, point = _prepare(
-        energy, x, in_dense_basis(energy, x) if dense else None
-    )
-    exact = [
-        term.quadratic if dense else energy.separates(term, energy.grid) for term in energy.terms
-    ]
-    dualised = [
-        has_dual(term) and not solved for term, solved in zip(energy.terms, exact, strict=True)
-    ]
+    dense = in_dense_basis(energy, x) if suits_dense_basis(energy) else None
+    problem, tuning, state, point = _prepare(energy, x, dense)
     iterations, gain = 0, 0.0
     for window in windows(first=24):
         state = clock.loop(functools.partial(_advance, problem, tuning), state, window)
         iterations += window
         tuning, state, point, report = _review(energy, problem, tuning, state, point, interior)
         earlier, (slack, gain) = gain, report.tolist()
-        found = iter(point.duals)
-        duals = tuple(next(found) if present else None for present in dualised)
+        duals = problem.by_term(point.duals)
         # U does not fall steadily, and may pause for a window by chance.
         error = estimated_error(max(abs(gain), abs(earlier) / 5), slack)
         yield Iterate(point.x, iterations, error, duals)

@@ -52,6 +52,22 @@ def test_psf_longer_than_the_image(boundary):
     check_contract(blur)
 
 
+@pytest.mark.parametrize(
+    ("psf", "shape", "reflective"),
+    [
+        (np.outer([1, 2, 1], [1, 3, 4, 3, 1]), (6, 7), True),
+        (np.ones((9, 1, 3)), (3, 4, 5), True),
+        ([0, 1, 2, 1], 8, True),
+        ([1, 1], 8, False),
+        (np.eye(3), (6, 7), False),
+    ],
+)
+def test_cosines_diagonalise_a_symmetric_blur_that_reflects(psf, shape, reflective):
+    blur = op.Convolution(psf, shape, boundary="reflect")
+    assert blur.reflective == reflective
+    check_contract(blur)
+
+
 def test_gradient_in_the_psf():
     x, y = rng.standard_normal((2, 9))
     gradient = jax.grad(lambda psf: op.Convolution(psf, 9, boundary="zero")(x) @ y)(jnp.ones(3))

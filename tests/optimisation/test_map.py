@@ -9,6 +9,7 @@ import scipy.optimize
 import jaxinv as ji
 from bench.cases import load_case
 from jaxinv import likelihoods, operators, priors
+from jaxinv.optimisation import bases
 from tests.operators.contract import dense
 from tests.problems import needs_shared
 
@@ -38,10 +39,10 @@ def test_reference_minima_and_gaps(name):
     assert error - rounding <= best.gap < 0.01 * best.x.size
 
 
-def convex_problem(kind, boundary):
+def convex_problem(kind, boundary, psf):
     """The same energy for jaxinv and for CVXPY."""
     rng = np.random.default_rng(len(kind))
-    blur = operators.Convolution(PSF, SHAPE, boundary=boundary)
+    blur = operators.Convolution(psf, SHAPE, boundary=boundary)
     x = cp.Variable(np.prod(SHAPE))
     fit = dense(blur, SHAPE).astype(float) @ x
     down, across = (part @ x for part in np.split(dense(operators.Differences(SHAPE), SHAPE), 2))
@@ -84,7 +85,17 @@ def convex_problem(kind, boundary):
     ],
 )
 def test_against_cvxpy(kind, boundary):
-    factors, energy, constraints = convex_problem(kind, boundary)
+    check_against_cvxpy(kind, boundary, PSF)
+
+
+@pytest.mark.parametrize("kind", ["isotropic, missing data", "laplace", "smooth in a box"])
+def test_the_cosine_basis_against_cvxpy(kind, monkeypatch):
+    monkeypatch.setattr(bases, "_LARGEST_DENSE", 0)
+    check_against_cvxpy(kind, "reflect", np.outer([1, 2, 1], [1, 3, 4, 3, 1]) / 48)
+
+
+def check_against_cvxpy(kind, boundary, psf):
+    factors, energy, constraints = convex_problem(kind, boundary, psf)
     minimum = cp.Problem(cp.Minimize(energy), constraints).solve(solver="CLARABEL")
     best = ji.map_estimate(ji.Posterior(*factors))
     rounding = 1e-6 * abs(minimum) + 1e-4

@@ -6,6 +6,7 @@ import math
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import imagecodecs
 import imageio.v3 as iio
@@ -69,6 +70,12 @@ def _as_shown(samples: np.ndarray, page: tifffile.TiffPage, white: float | None)
     return samples
 
 
+def _require_whole(page: Any, path: Path) -> None:
+    """tifffile would fill the strips and tiles that are cut off with zeros."""
+    if np.add(page.dataoffsets, page.databytecounts).max() > path.stat().st_size:
+        raise EOFError("it ends before its pixels do")
+
+
 def _tiff_series(path: Path, series: tifffile.TiffPageSeries) -> Stored:
     page = series.keyframe
     shown = PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB, PHOTOMETRIC.PALETTE
@@ -83,6 +90,7 @@ def _tiff_series(path: Path, series: tifffile.TiffPageSeries) -> Stored:
     def read(index: int) -> np.ndarray:
         number, band = divmod(index, bands)
         if series.dataoffset is None:
+            _require_whole(series[number], path)
             plane = series.asarray(key=number)
         else:  # ImageJ describes only the first page of a large stack
             plane = np.memmap(

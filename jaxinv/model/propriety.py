@@ -166,7 +166,9 @@ def _(operator: Composition) -> HostMatrix | None:
 @_left_open.register
 def _(operator: OnParts) -> HostMatrix | None:
     basis = _left_open(operator.operator)
-    return None if basis is None else scipy.sparse.block_diag([basis, basis], "csc")
+    if basis is None:
+        return None
+    return scipy.sparse.block_diag([scipy.sparse.csc_array(basis)] * 2, "csc")
 
 
 @jax.jit

@@ -24,6 +24,8 @@ from jaxinv.support.clock import Clock
 
 _MOST_ITERATIONS = 200_000
 _PATIENCE = 3000
+_PATIENCE_WITH_A_SCHEDULE = 20_000
+"""A learning rate that decays makes no steady progress until it is small."""
 
 
 class Minimum(NamedTuple):
@@ -36,7 +38,7 @@ class Minimum(NamedTuple):
 
 
 def _follow(
-    iterates: Iterator[Iterate], start: Array, goal: float, most: int, clock: Clock
+    iterates: Iterator[Iterate], start: Array, goal: float, patience: int, most: int, clock: Clock
 ) -> tuple[Iterate, str | None]:
     # The error is an estimate. Where more iterations cost next to nothing, aim well below it.
     aim = goal * min(max(start.size / 30_000, 0.02), 1)
@@ -55,7 +57,7 @@ def _follow(
             best = latest
             first_error = first_error or best.error
             clock.show("MAP", math.log(first_error / best.error) / math.log(first_error / aim))
-        if latest.iterations >= min(most, max(_PATIENCE, 4 * best.iterations)):
+        if latest.iterations >= min(most, max(patience, 4 * best.iterations)):
             break
     if latest.error <= goal:
         return latest, None
@@ -97,7 +99,7 @@ def minimise(
 ) -> Minimum:
     """Find x with U(x) − min U ≤ tol × size: a local minimum where U is not convex."""
     method, iterates = _solver(energy, start, clock)
-    result, failure = _follow(iterates, start, tol * energy.size, most_iterations, clock)
+    result, failure = _follow(iterates, start, tol * energy.size, _PATIENCE, most_iterations, clock)
     return Minimum(result.x, result.iterations, method, result.duals, failure)
 
 
@@ -107,7 +109,9 @@ def minimise_with(
     """Run `optimizer` until it stalls, then check with `minimise` that this is a minimum."""
     goal = tol * energy.size
     iterates = optax_iterates(optimizer, energy, start, clock)
-    result, failure = _follow(iterates, start, goal / 5, _MOST_ITERATIONS, clock)
+    result, failure = _follow(
+        iterates, start, goal / 5, _PATIENCE_WITH_A_SCHEDULE, _MOST_ITERATIONS, clock
+    )
     duals = None
     if math.isfinite(result.error):
         check = minimise(energy, result.x, tol / 10, clock)

@@ -117,7 +117,7 @@ class CMEstimate(Summary):
     def to_arviz(self) -> Any:
         """The kept draws of x and of all that was tracked, as ArviZ's own container.
 
-        A complex x becomes `x_real` and `x_imag`. This needs `pip install jaxinv[arviz]`.
+        A complex x becomes `x_real` and `x_imag`. This needs `pip install arviz`.
         """
         import arviz
 

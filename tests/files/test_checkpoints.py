@@ -197,5 +197,5 @@ def test_processes_take_snapshots_together_and_only_the_first_writes(tmp_path, m
         checkpoint = store(tmp_path / str(index))
         for offer in range(1000):
             checkpoint.offer(lambda: offers.append(offer), False)  # noqa: B023
-    assert taken[0] == taken[1] == [0, 32, 65, 131, 263, 519, 775]
+    assert taken[0] == taken[1] == [0, 32, 65, *range(129, 1000, 64)]
     assert [path.name for path in tmp_path.iterdir()] == ["0"]

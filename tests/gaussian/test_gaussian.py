@@ -115,7 +115,9 @@ def inpainting():
         ji.likelihoods.Gaussian(Mask(seen), data, sd=0.1), ji.priors.Smoothness(1.0)
     )
     paths = (scipy.sparse.csgraph.laplacian(np.eye(n, k=1) + np.eye(n, k=-1)) for n in (57, 56))
-    precision = 2 * scipy.sparse.kronsum(*paths) + scipy.sparse.diags(100.0 * seen.ravel())
+    precision = 2 * scipy.sparse.kronsum(*map(scipy.sparse.csr_array, paths)) + scipy.sparse.diags(
+        100.0 * seen.ravel()
+    )
     solve = scipy.sparse.linalg.factorized(precision.tocsc())
     pull = np.zeros(seen.size)
     pull[seen.ravel()] = 100 * data

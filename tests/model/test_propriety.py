@@ -15,7 +15,9 @@ RNG = np.random.default_rng(0)
 FEW = RNG.normal(size=(5, N))
 BELL = np.exp(-(np.linspace(-4, 4, 41) ** 2))
 INDEX = np.arange(N)
-TWO_PATHS = scipy.sparse.block_diag([np.eye(N // 2, k=1) + np.eye(N // 2, k=-1)] * 2)
+TWO_PATHS = scipy.sparse.block_diag(
+    [scipy.sparse.csr_array(np.eye(N // 2, k=1) + np.eye(N // 2, k=-1))] * 2
+)
 
 
 def model(operator, *priors, missing=False):

@@ -129,6 +129,22 @@ def test_unknown_parameters_against_their_exact_marginal(method):
         assert best is None or abs(best.hyperparameters[name] - mean) < std
 
 
+def test_the_noise_is_recovered_when_the_image_comes_from_the_prior():
+    truth = priors.TotalVariation(10.0, boundary="zero").sample(KEY, (64, 72))
+    psf = np.outer([1, 4, 6, 4, 1], [1, 4, 6, 4, 1]) / 256
+    blur = operators.Convolution(psf, truth.shape, boundary="zero")
+    data = blur(truth) + np.random.default_rng(0).normal(0, 0.02, truth.shape)
+    posterior = ji.Posterior(
+        likelihoods.Gaussian(blur, data, sd=ji.Unknown()),
+        priors.TotalVariation(ji.Unknown(), boundary="zero"),
+    )
+    estimate = ji.cm_estimate(posterior, KEY)
+    sd, alpha = estimate.tracked["sd"], estimate.tracked["alpha"]
+    assert estimate.converged
+    assert abs(sd.mean - 0.02) < min(4 * sd.std, 0.05 * 0.02)
+    assert abs(alpha.mean - 10) < 4 * alpha.std
+
+
 def eight_schools(data):
     y, sigma = np.array(data["y"]), np.array(data["sigma"])
 

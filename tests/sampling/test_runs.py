@@ -92,6 +92,7 @@ def test_chains_stuck_in_different_modes_give_up_and_say_so():
     assert not estimate.converged and estimate.rhat.min() > 2
 
 
+@pytest.mark.filterwarnings("ignore:.*trajectories diverged")
 def test_a_funnel_reports_divergences():
     def funnel(x):
         return -(x[0] ** 2) / 18 - jnp.sum(x[1:] ** 2 * jnp.exp(-x[0]) + x[0]) / 2

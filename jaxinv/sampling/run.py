@@ -160,7 +160,7 @@ class Run:
             if not low >= needed:
                 self.shortfall = f"{subject} {low:.0f} of the {needed:.0f} effective draws needed"
             elif np.mean(rhat <= limit) < CONVERGED_SHARE:
-                worst = np.quantile(rhat, CONVERGED_SHARE)
+                worst = np.quantile(rhat, CONVERGED_SHARE, method="higher")
                 self.shortfall = (
                     f"the chains disagree: {subject} an R-hat of {worst:.2f}, above {limit:.2f}"
                 )

@@ -180,7 +180,7 @@ def _review(
     spectral = _primal_step(problem, tuning, state)
     step = problem.basis.point(spectral)
     x = feasible(energy, state.x + step, interior)
-    powers = [squared_modulus(v) for v in (problem.basis.coordinates(x - before.x), spectral)]
+    powers = [squared_modulus(v) for v in (problem.basis.coordinates(before.x - x), spectral)]
     rounding = jnp.finfo(x.dtype).eps
     slack, duals, penalties = jnp.zeros(()), [], []
     for term, dual, penalty, spectrum, earlier in zip(

@@ -5,11 +5,13 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import scipy.special
 from jax import Array
 
 _OWN_DRAWS = 5
 """The effective draws that each chain must have made itself."""
+_POOLED = 1024
 
 
 class Moments(NamedTuple):
@@ -42,6 +44,19 @@ def stored(batches: Batches, index: int, sums: Array, squares: Array) -> Batches
 def merged(batches: Batches) -> Batches:
     pairs = batches.sums[::2] + batches.sums[1::2]
     return batches._replace(sums=jnp.concatenate([pairs, jnp.zeros_like(pairs)]))
+
+
+def _hidden_slowness(excess: Array, freedom: int) -> Array:
+    """By how much half-chains scatter more than the batches foretold, at the median element.
+
+    A slow, wide mode can hold little of each pixel's variance and most of its error. One pixel's
+    `excess` is too noisy to show that, but all of them together are not.
+    """
+    places = np.random.default_rng(0).choice(excess.size, min(excess.size, _POOLED), replace=False)
+    sample = excess.ravel()[places]
+    by_chance = scipy.special.chdtri(freedom, 0.5) / freedom
+    by_chance *= 1 + 2 * (2 / (freedom * sample.size)) ** 0.5
+    return jnp.fmax(jnp.nanmedian(sample) / by_chance, 1)
 
 
 @jax.jit
@@ -78,6 +93,8 @@ def moments(batches: Batches, full: int, batch_size: int, draws: int) -> Moments
     first = add_up(lambda i: deviation(i) * (i < half), zero) / half
     second = add_up(lambda i: deviation(i) * (i >= full - half), zero) / half
     between_halves = (first**2 + second**2).sum(0) / (2 * chains - 1)
+    expected = variance / ess * count / (half * batch_size)
+    ess = jnp.maximum(ess / _hidden_slowness(between_halves / expected, 2 * chains - 1), 1)
     within = jnp.maximum(variance - between_halves * (1 - 1 / (2 * chains)), 0)
     rhat = jnp.sqrt(1 + jnp.maximum(between_halves / within - 1 / (half * batch_size), -0.5))
     still = variance == 0

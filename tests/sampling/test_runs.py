@@ -114,6 +114,17 @@ def test_ess_of_an_autoregression(correlation):
     np.testing.assert_allclose(found.rhat, rhat, atol=1e-3)
 
 
+def test_ess_allows_for_a_slow_mode_that_holds_little_variance():
+    rng, correlation = np.random.default_rng(0), 0.99
+    slow = scipy.signal.lfilter([1], [1, -correlation], rng.normal(size=(1768, 4, 1000)), axis=0)
+    draws = 0.2 * (1 - correlation**2) ** 0.5 * slow[1000:] + rng.normal(size=(768, 4, 1000))
+    sums = draws.reshape(12, 64, 4, -1).sum(1)
+    held = batches.Batches(np.concatenate([sums, 0 * sums[:4]]), (draws**2).sum((0, 1)))
+    found = batches.moments(held, 12, 64, 768)
+    # Without the allowance this is about 1.6; the scatter of 1,000 means adds 2%.
+    assert 0.9 < np.sqrt(np.mean(found.mean**2) / np.mean(found.variance / found.ess)) < 1.2
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [

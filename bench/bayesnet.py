@@ -16,9 +16,10 @@ from pathlib import Path
 
 import numpy as np
 
+from bench.cases import SHARED
 from jaxinv import bayesnet
 
-DATA = Path(__file__).resolve().parents[2] / "shared" / "data" / "bayesnet"
+DATA = SHARED / "data" / "bayesnet"
 BATCH_NETWORKS = ("alarm", "hepar2", "win95pts")
 BATCH_SIZE = 1000
 TRIAL_CASES = 50

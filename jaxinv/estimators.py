@@ -250,6 +250,7 @@ def cm_estimate(
         settings={
             "key": np.asarray(jax.random.key_data(key)).tolist(),
             "method": method,
+            "x0": None if x0 is None else np.array(x0),
             "chains": len(summary.chains),
             "keep": request.keep,
             "target_ess": request.target_ess,

@@ -60,7 +60,7 @@ class CMEstimate(Summary):
     """The first likelihood's data, with NaN where they are missing."""
     diagnostics: dict[str, float]
     settings: dict[str, Any]
-    """What the call was given, as plain numbers, strings and lists."""
+    """What the call was given, as plain numbers, strings, lists and NumPy arrays."""
     posterior: Posterior | None = None
     """The model. A result read from a file has only its record, in `model`."""
     model: dict[str, Any] | None = None

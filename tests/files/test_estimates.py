@@ -3,6 +3,7 @@ import json
 import zipfile
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
@@ -56,6 +57,13 @@ def test_format_1_is_still_read():
     assert abs(cm.tracked["total"].mean + 0.8) < 4 * cm.tracked["total"].mcse
     np.testing.assert_array_equal(cm.model["factors"][0]["data"], [1, -2])
     assert cm.settings["key"] == [0, 7]
+
+
+def test_the_start_is_saved(tmp_path):
+    posterior = model(unknowns=False)
+    x0 = np.ones(posterior.shape)
+    ji.cm_estimate(posterior, jax.random.key(0), x0=x0, target_ess=20).save(tmp_path / "run")
+    np.testing.assert_array_equal(ji.load(tmp_path / "run").settings["x0"], x0)
 
 
 def test_damage_is_reported_or_harmless(tmp_path):

@@ -1,5 +1,6 @@
 """Tables and the plot of speed ratios."""
 
+import itertools
 import numbers
 
 from matplotlib.figure import Figure
@@ -25,9 +26,13 @@ def table(rows):
     return "".join(f"| {' | '.join(line)} |\n" for line in lines) if rows else ""
 
 
+def label(row):
+    return ", ".join(itertools.takewhile(lambda value: isinstance(value, str), row.values()))
+
+
 def ratio_plot(results, path):
     bars = {
-        f"{section}: {next(iter(row.values()))}, {column}": value
+        f"{section}: {label(row)}": value
         for section, rows in results.items()
         for row in rows
         for column, value in row.items()

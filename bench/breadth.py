@@ -85,7 +85,7 @@ def run(quick):
         compiled = timed(ji.map_estimate, posterior, progress=False)[1] if first < 10 else ""
         options = {"max_seconds": 10 if quick else 60, "progress": False}
         estimate, seconds = timed(ji.cm_estimate, posterior, jax.random.key(0), **options)
-        slowest = np.quantile(estimate.ess, 0.02)
+        slowest = np.quantile(estimate.ess, 0.02, method="lower")
         rows.append(
             {
                 "problem": name,

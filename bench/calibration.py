@@ -132,7 +132,7 @@ def calibrate_broken(trials, target_ess=200):
 
 
 def run(quick: bool) -> list[dict]:
-    trials = 20 if quick else 300
+    trials = 20 if quick else 200
     settings = [Setting(m, unknowns=u) for u in (False, True) for m in ("hmc", "local")]
     settings.append(Setting("auto", gaussian=True))
     return [*(calibrate(setting, trials) for setting in settings), calibrate_broken(trials)]

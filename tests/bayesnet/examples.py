@@ -2,14 +2,14 @@
 
 import itertools
 import math
-from pathlib import Path
 
 import numpy as np
 import pytest
 
+from bench.cases import SHARED
 from jaxinv.bayesnet import Network, Variable
 
-DATA = Path(__file__).resolve().parents[3] / "shared" / "data" / "bayesnet"
+DATA = SHARED / "data" / "bayesnet"
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="../shared/data/bayesnet is absent")
 
 YES_NO = ("yes", "no")

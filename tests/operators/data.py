@@ -1,12 +1,12 @@
 """Measured data, which lies outside the repository."""
 
-from pathlib import Path
-
 import pytest
+
+from bench.cases import SHARED
 
 
 def shared(name):
-    path = Path(__file__).resolve().parents[3] / "shared" / "data" / name
+    path = SHARED / "data" / name
     if not path.exists():
         pytest.skip(f"the measured data {name} is not beside this checkout")
     return path

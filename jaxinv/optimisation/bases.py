@@ -4,7 +4,7 @@ In each, the mean of `spectrum · |coordinates(x)|²` is the quadratic form of `
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -91,13 +91,12 @@ def _sorted(
     basis: FourierBasis | CosineBasis | DenseBasis,
     is_exact: Callable[[Term], bool],
     curvature: Array,
-    majorant: Callable[[Term], Array],
+    spectra: Iterable[Array],
 ) -> Problem:
-    rest = energy.without(is_exact)
+    exact, rest = energy.only(is_exact), energy.without(is_exact)
     split, explicit = rest.only(has_dual), rest.without(has_dual)
     dualised = tuple(has_dual(term) and not is_exact(term) for term in energy.terms)
-    spectra = tuple(map(majorant, split.terms))
-    return Problem(basis, energy.only(is_exact), curvature, split, spectra, explicit, dualised)
+    return Problem(basis, exact, curvature, split, tuple(spectra), explicit, dualised)
 
 
 def has_dual(term: Term) -> bool:
@@ -119,19 +118,20 @@ def in_fourier_basis(energy: Energy) -> Problem:
     basis = FourierBasis(energy.grid, energy.shape)
     separable = functools.partial(energy.separates, grid=basis.grid)
     curvature = energy.only(separable).spectrum(jnp.zeros(energy.shape), basis.grid)
-    return _sorted(energy, basis, separable, curvature, lambda t: _majorant(t.operator, basis))
+    split = energy.without(separable).only(has_dual)
+    spectra = (_majorant(term.operator, basis) for term in split.terms)
+    return _sorted(energy, basis, separable, curvature, spectra)
 
 
 def in_cosine_basis(energy: Energy) -> Problem:
     def separable(term: Term) -> bool:
         return term.quadratic and term.uniform and term.operator.reflective
 
-    def spectrum(term: Term) -> Array:
-        return cosine_spectrum(term.operator)
-
-    curvatures = (term.curvature * spectrum(term) for term in energy.only(separable).terms)
+    exact, split = energy.only(separable), energy.without(separable).only(has_dual)
+    curvatures = (term.curvature * cosine_spectrum(term.operator) for term in exact.terms)
     curvature = total(curvatures, jnp.zeros(energy.shape))
-    return _sorted(energy, CosineBasis(), separable, curvature, spectrum)
+    spectra = (cosine_spectrum(term.operator) for term in split.terms)
+    return _sorted(energy, CosineBasis(), separable, curvature, spectra)
 
 
 def in_fast_basis(energy: Energy) -> Problem:
@@ -172,4 +172,4 @@ def in_dense_basis(energy: Energy, x: Array) -> Problem:
 
     basis = DenseBasis(placed(vectors), placed(energy.size * vectors.T @ whole), energy.shape)
     spectra = (placed((1 - shares) / weight) for weight in weights)
-    return _sorted(energy, basis, is_quadratic, placed(shares), lambda _: next(spectra))
+    return _sorted(energy, basis, is_quadratic, placed(shares), spectra)

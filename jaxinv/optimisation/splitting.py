@@ -180,7 +180,8 @@ def _review(
     spectral = _primal_step(problem, tuning, state)
     step = problem.basis.point(spectral)
     x = feasible(energy, state.x + step, interior)
-    powers = [squared_modulus(v) for v in (problem.basis.coordinates(before.x - x), spectral)]
+    back = before.x - x
+    powers = [squared_modulus(v) for v in (problem.basis.coordinates(back), spectral)]
     rounding = jnp.finfo(x.dtype).eps
     slack, duals, penalties = jnp.zeros(()), [], []
     for term, dual, penalty, spectrum, earlier in zip(
@@ -201,7 +202,7 @@ def _review(
         duals.append(slope)
     if problem.explicit.terms:  # steps that caution has cut short are no sign of convergence
         slack += jnp.mean(tuning.explicit(state.caution) ** 2 / tuning.explicit(1) * powers[1])
-    gain = energy.without(is_bound).change(x, before.x - x)
+    gain = energy.without(is_bound).change(x, back)
     tuning = _tuned(problem, tuple(penalties), state.x)
     state = _state_at(problem, state.x, state.duals, jnp.maximum(state.caution / 4, 1e-3))
     return tuning, state, _Point(x, tuple(duals)), jnp.stack([slack, gain])

@@ -7,6 +7,7 @@ import tempfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -28,16 +29,27 @@ _WRITERS = {".bif": bif.render, **dict.fromkeys(_XMLBIF_SUFFIXES, xmlbif.render)
 Handler = TypeVar("Handler")
 
 
-def read(path: str | os.PathLike, *, normalise: bool = False, encoding: str = "utf-8") -> Network:
+def read(
+    path: str | os.PathLike,
+    *,
+    normalise: bool = False,
+    encoding: str = "utf-8",
+    dialect: str | None = None,
+) -> Network:
     """Read a BIF, XMLBIF, Hugin (`.net`), GeNIe (`.xdsl`) or UAI file, gzipped or not.
 
-    `normalise` accepts rows that do not sum to 1. XML declares its own `encoding`.
+    `normalise` accepts rows that do not sum to 1. XML declares its own `encoding`. `dialect`
+    names the order of a UAI file's tables: "standard", "pgmpy" or "pyagrum".
     """
     with _naming(path) as file:
         if _suffix(file) in _EVIDENCE_READERS:
             raise ValueError("this file holds evidence, not a network; use read_evidence")
         readers: dict[str, Callable[[Any], Draft]] = {**_TEXT_READERS, **_XML_READERS}
         parse = _handler(readers, file)
+        if dialect is not None:
+            if parse is not uai.parse:
+                raise ValueError("dialect applies only to UAI files")
+            parse = partial(uai.parse, dialect=dialect)
         content = _bytes(file) if _suffix(file) in _XML_READERS else _text(file, encoding)
         return parse(content).build(normalise)
 

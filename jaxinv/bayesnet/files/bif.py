@@ -2,17 +2,22 @@
 
 import itertools
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from ..variable import Variables
+from .bare_names import splits
 from .draft import Draft, at_line, numbers
 from .grammar import STRING, Grammar, unquote
 
 _COMMENT = r"\/\/[^\n]*+|\/\*[\s\S]*?\*\/"
 _WORD = r'(?:[^\s,;|(){}"\/]++|\/(?![\/*]))++'
-_LABELS = rf'\(((?:[^();{{}}"\/]++|{STRING}|{_COMMENT}|\/(?![\/*]))*+)\)'
+_NAMES = rf"(?:[\s,]++|{STRING}|{_WORD}|{_COMMENT})*+"
+_FAMILY = rf"(?:[\s,|]++|{STRING}|{_WORD}|{_COMMENT})*+"
+# pgmpy quotes nothing, so a list that is not well formed is taken up to its end on that line.
+_LABELS = rf"\(({_NAMES}|[^\n]*?(?=\)[-+.,\deE ]*+;))\)"
 _NUMBERS = rf"((?:[^;(){{}}\/]++|{_COMMENT}|\/(?![\/*]))*+);"
 
 # A whole row is one token: large files have too many numbers to pass each through the parser.
@@ -20,11 +25,13 @@ _GRAMMAR = Grammar(
     rf"""
     start: (network | variable | probability)*
     network: "network" NAME* "{{" _PROPERTY* "}}"
-    variable: "variable" NAME "{{" _PROPERTY* "type" "discrete" "[" COUNT "]" states _PROPERTY* "}}"
-    states: "{{" (NAME ","?)* "}}" ";"?
-    probability: "probability" "(" family ")" "{{" (ROW | TABLE | DEFAULT | _PROPERTY)* "}}"
-    family: NAME (("|" | ",")? NAME)* "|"?
+    variable: "variable" TITLE "{{" _PROPERTY* type _PROPERTY* "}}"
+    type: "type" "discrete" "[" COUNT "]" STATES ";"?
+    probability: "probability" FAMILY "{{" (ROW | TABLE | DEFAULT | _PROPERTY)* "}}"
 
+    TITLE: /(?:{STRING}|{_WORD})(?=\s*+(?:\{{|{_COMMENT}))|(?!{_COMMENT})\S[^\n]*(?= \{{\n)/
+    STATES: /\{{{_NAMES}\}}(?=\s*+(?:[;}}\/]|property))|\{{[^\n]*\}}(?=;\n)/
+    FAMILY: /\({_FAMILY}\)(?=\s*+(?:\{{|{_COMMENT}))|\([^\n]*\)(?= \{{\n)/
     NAME: /{STRING}|{_WORD}/
     COUNT: /[0-9]{{1,18}}/
     ROW: /{_LABELS}{_NUMBERS}/
@@ -36,6 +43,9 @@ _GRAMMAR = Grammar(
     """,
     {
         "NAME": "a name",
+        "TITLE": "a name and '{'",
+        "STATES": "'{ states }'",
+        "FAMILY": "'( variable | parents ) {'",
         "COUNT": "the number of states",
         "ROW": "'(states) numbers;'",
         "TABLE": "'table numbers;'",
@@ -45,6 +55,7 @@ _GRAMMAR = Grammar(
 )
 _ENTRY = re.compile(rf"(?:table|default|{_LABELS}){_NUMBERS}")
 _LABEL = re.compile(rf"{_COMMENT}|({STRING}|{_WORD})")
+_WELL_FORMED = re.compile(_NAMES + ";")
 _PLAIN_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 
 
@@ -53,21 +64,49 @@ def parse(text: str) -> Draft:
     draft, blocks = Draft(), _GRAMMAR.parse(text)
     for block in blocks:
         if block.data == "variable":
-            name, count, listed = block.children
-            states = [unquote(state) for state in listed.children]
+            title, (count, listed) = block.children[0], block.children[1].children
+            name, states = _name(title), _names(listed[1:-1], int(count))
             if len(states) != int(count):
-                cause = f"{unquote(name)!r} declares {count} states but lists {len(states)}"
-                raise at_line(count.line, f"{cause}; a name with spaces needs quotes")
-            draft.declare(name.line, unquote(name), states)
+                cause = f"{name!r} declares {count} states but lists {len(states)}"
+                raise at_line(count.line, f"{cause}; quote names that hold commas or quotes")
+            draft.declare(title.line, name, states)
     for block in blocks:
         if block.data == "probability":
             family, *entries = block.children
-            line, (name, *parents) = family.children[0].line, map(unquote, family.children)
-            draft.define(line, name, parents, _table(draft, line, name, entries))
+            line, (name, *parents) = family.line, _family(family[1:-1], draft)
+            draft.define(line, name, parents, _table(draft, line, name, len(parents), entries))
     return draft
 
 
-def _table(draft: Draft, line: int, name: str, entries: list[Any]) -> Any:
+def _name(text: str) -> str:
+    return unquote(text) if re.fullmatch(STRING, text) else str(text)
+
+
+def _words(text: str) -> list[str]:
+    return [unquote(word) for word in _LABEL.findall(text) if word]
+
+
+def _readings(text: str) -> Iterator[list[str]]:
+    """As well-formed BIF, then as pgmpy's names, which may hold anything."""
+    if _WELL_FORMED.fullmatch(text + ";"):  # not if a "//" in a name hides the end
+        yield _words(text)
+    yield from splits(text, ", ")
+
+
+def _names(text: str, count: int) -> list[str]:
+    """The reading that has `count` names or, for the error, the first."""
+    for names in _readings(text):
+        if len(names) == count:
+            return names
+    return next(_readings(text))
+
+
+def _family(text: str, draft: Draft) -> list[str]:
+    readings = [_words(text) or [text], *splits(text.replace(" | ", ", ", 1), ", ")]
+    return min(readings, key=lambda names: sum(name not in draft.states for name in names))
+
+
+def _table(draft: Draft, line: int, name: str, parents: int, entries: list[Any]) -> Any:
     rows: dict[Any, list[float]] = {}
     for entry in entries:
         labels, listed = _ENTRY.findall(entry)[0]
@@ -81,7 +120,7 @@ def _table(draft: Draft, line: int, name: str, entries: list[Any]) -> Any:
             # The variable's own state changes slowest. A wrong count is reported with the rest.
             fits = states and len(values) % states == 0
             return np.reshape(values, (states, -1)).T.ravel() if fits else values
-        row = tuple([unquote(label) for label in _LABEL.findall(labels) if label])
+        row = tuple(_names(labels, parents))
         key = ... if entry.type == "DEFAULT" else row
         if key in rows:
             raise at_line(entry.line, f"this row of {name!r} is given twice")

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from .draft import Draft, at_line, numbers
+from .uai_dialects import Listed, arrange
 
 
 class _Words:
@@ -44,7 +45,7 @@ class _Words:
             raise at_line(self.line, f"expected the end of the file, found {reprlib.repr(word)}")
 
 
-def parse(text: str) -> Draft:
+def parse(text: str, dialect: str | None = None) -> Draft:
     """Read a network. Each table belongs to the last variable of its scope."""
     words, draft = _Words(text), Draft()
     if (kind := words.next("BAYES").upper()) != "BAYES":
@@ -59,14 +60,18 @@ def parse(text: str) -> Draft:
         if not scope or 0 in (sizes[member] for member in scope):
             raise at_line(words.line, "a table needs at least one variable, and each one a state")
         scopes.append(scope)
-    for *parents, child in scopes:
-        entries = math.prod(sizes[member] for member in (*parents, child))
+    listed = []
+    for scope in scopes:
+        entries = math.prod(shape := [sizes[member] for member in scope])
         if (declared := words.whole("a number of entries")) != entries:
-            raise at_line(words.line, f"the table of {child} has {entries} entries, not {declared}")
-        line, table = words.line, words.numbers(entries)
+            cause = f"the table of {scope[-1]} has {entries} entries, not {declared}"
+            raise at_line(words.line, cause)
+        listed.append(Listed(words.line, shape, words.numbers(entries)))
+    words.finish()
+    arranged = arrange(listed, text, dialect)
+    for (line, _, _), (*parents, child), table in zip(listed, scopes, arranged, strict=True):
         draft.define(line, str(child), list(map(str, parents)), table)
         draft.declare(line, str(child), list(map(str, range(sizes[child]))))
-    words.finish()
     draft.states = {str(i): draft.states[str(i)] for i in range(len(sizes))}
     return draft
 

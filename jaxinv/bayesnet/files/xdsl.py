@@ -1,5 +1,6 @@
 """GeNIe's XDSL."""
 
+from .bare_names import split_declared
 from .draft import Draft, at_line, not_a_chance_node
 from .xml_tree import parse_xml
 
@@ -10,7 +11,9 @@ def parse(data: bytes) -> Draft:
     if dynamic := root.all("dynamic"):
         raise at_line(dynamic[0].line, "the network is dynamic; unroll it in GeNIe first")
     by_agrum = any(g.get("app", "").startswith("aGrUM") for g in root.all("extensions/genie"))
-    for node in root.one("nodes").all("*"):
+    nodes = root.one("nodes").all("*")
+    names = {node.get("id", "") for node in nodes}
+    for node in nodes:
         name = node.get("id", "")
         table: list[float] | list[str]
         if node.tag == "cpt":
@@ -22,7 +25,8 @@ def parse(data: bytes) -> Draft:
             raise at_line(node.line, cause)
         else:
             raise not_a_chance_node(node.line, name, node.tag)
-        parents = [parent for listed in node.all("parents") for parent in listed.content.split()]
+        listed = " ".join(element.content for element in node.all("parents"))
+        parents = split_declared(listed, names, node.line)
         if by_agrum and len(parents) > 1:
             cause = "aGrUM orders a table's rows unlike GeNIe, so this one is ambiguous"
             raise at_line(node.line, f"{cause}; save the network as BIF instead")

@@ -1,10 +1,13 @@
 """XML elements that know their line, from documents that may not declare entities."""
 
+import re
 from typing import cast
 from xml.etree import ElementTree
 from xml.parsers import expat
 
 from .draft import at_line, numbers
+
+_DECLARED_ENCODING = re.compile(rb"""<\?xml\s[^>]*?encoding\s*=\s*["']([\w.-]+)""")
 
 
 class Element(ElementTree.Element):
@@ -50,10 +53,12 @@ def parse_xml(data: bytes, root_tag: str) -> Element:
     parser.CharacterDataHandler = builder.data
     parser.EntityDeclHandler = refuse_entity
     try:
-        parser.Parse(data, True)
+        # Expat itself decodes no multi-byte encoding but Unicode's.
+        declared = _DECLARED_ENCODING.match(data)
+        parser.Parse(data.decode(declared[1].decode()) if declared else data, True)
     except expat.ExpatError as error:
         raise at_line(error.lineno, f"malformed XML: {expat.ErrorString(error.code)}") from None
-    except LookupError as error:
+    except (LookupError, UnicodeError) as error:
         raise at_line(1, error) from None
     root = cast("Element", builder.close())
     if root.tag != root_tag:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from .plan import Bucket, Plan
-from .scaled import log, share
+from .scaled import Scaled, log, share
 from .variable import Variables
 
 Factors = list[list[Any]]  # for each bucket, arrays that broadcast against its product
@@ -23,7 +23,10 @@ _FEW_ENTRIES = 1024
 def place_tables(
     plan: Plan, variables: Variables, states: Mapping[str, Any], replaced: Mapping[str, Any]
 ) -> Factors:
-    """Slice the known `states` out of each table, and line up the rest with its bucket."""
+    """Slice the known `states` out of each table, and line up the rest with its bucket.
+
+    With a single case, a `replaced` table may have a last axis of alternatives.
+    """
     factors: Factors = []
     for bucket in plan.buckets:
         scope, placed = bucket.eliminated + bucket.separator, []
@@ -31,6 +34,7 @@ def place_tables(
             family, table = variables[name].family, replaced.get(name, variables[name].table)
             free = [family.index(member) for member in scope if member in family]
             cut = [axis for axis, member in enumerate(family) if member in plan.sliced]
+            free += range(len(family), table.ndim)
             table = table.transpose(free + cut)[..., *[states.get(family[i], 0) for i in cut]]
             # The copy is contiguous, and so then is every product made from it.
             placed.append(table.copy().reshape(bucket.broadcast_shape(family)))
@@ -56,17 +60,37 @@ def product(factors: list[Any]) -> Any:
 class Elimination:
     """The pass towards the last bucket, kept so that a second pass can return from it."""
 
-    def __init__(self, plan: Plan, factors: Factors, maximise: bool = False) -> None:
-        self.plan = plan
+    def __init__(
+        self,
+        plan: Plan,
+        factors: Factors,
+        maximise: bool = False,
+        before_scaling: Callable[[], None] = lambda: None,
+    ) -> None:
+        """A bucket that leaves float64's range, and those after it, turn to scaled numbers."""
+        self.plan, self._maximise = plan, maximise
         self._steps: list[tuple[Any, Any]] = []  # each bucket's product and message
         received: Factors = [[] for _ in plan.buckets]
-        for i, (bucket, shape) in enumerate(zip(plan.buckets, plan.message_shapes, strict=True)):
-            own = len(bucket.eliminated)
-            table = product(factors[i] + received[i])
-            table = table.reshape((math.prod(bucket.shape[:own]), math.prod(shape[:-1]), -1))
-            message = table.max(0) if maximise else table.sum(0)
-            received[bucket.receiver].append(message.reshape(shape))
-            self._steps.append((table, message))
+        with np.errstate(under="raise", over="raise"):
+            for i, bucket in enumerate(plan.buckets):
+                gathered, step = factors[i] + received[i], None
+                if Scaled not in map(type, gathered):
+                    try:
+                        step = self._step(i, gathered)
+                    except FloatingPointError:
+                        before_scaling()
+                if step is None:
+                    with np.errstate(under="ignore"):
+                        scaled = [f if isinstance(f, Scaled) else Scaled.of(f) for f in gathered]
+                        step = self._step(i, scaled)
+                received[bucket.receiver].append(step[1].reshape(plan.message_shapes[i]))
+                self._steps.append(step)
+
+    def _step(self, i: int, factors: list[Any]) -> tuple[Any, Any]:
+        bucket, sent = self.plan.buckets[i], self.plan.message_shapes[i]
+        summed = math.prod(bucket.shape[: len(bucket.eliminated)])
+        table = product(factors).reshape((summed, math.prod(sent[:-1]), -1))
+        return table, table.max(0) if self._maximise else table.sum(0)
 
     def log_total(self) -> Any:
         """log P(e) for each case, or the log of the largest P(U, e) if maximising."""

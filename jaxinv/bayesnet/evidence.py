@@ -1,12 +1,13 @@
 """Evidence as users give it, turned into state indices and likelihood vectors."""
 
 import reprlib
-from collections.abc import Collection, Iterable, Mapping, Sequence, Set
+from collections.abc import Collection, Iterable, Mapping, Set
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from .spelling import is_missing
 from .variable import Variable, Variables, find
 
 Evidence = Mapping[str, Any]
@@ -26,23 +27,10 @@ def parse(variables: Variables, evidence: Evidence | None, *, traceable: bool = 
         return {}
     if not isinstance(evidence, dict | Mapping):
         raise TypeError(f"evidence must be {{variable: state}}, not {reprlib.repr(evidence)}")
-    case = {name: _observation(find(variables, name), value) for name, value in evidence.items()}
+    case = {name: observation(find(variables, name), value) for name, value in evidence.items()}
     if not traceable and is_traced(case.values()):
         raise TypeError("traced evidence works only in log_evidence")
     return case
-
-
-def parse_all(variables: Variables, cases: Iterable[Evidence]) -> list[Case]:
-    """Check a list of cases; an error says which is at fault."""
-    if isinstance(cases, Mapping):
-        raise TypeError("cases must be a list of dictionaries, one for each case")
-    parsed = []
-    for number, evidence in enumerate(cases):
-        try:
-            parsed.append(parse(variables, evidence))
-        except (ValueError, TypeError) as error:
-            raise type(error)(f"case {number}: {error}") from None
-    return parsed
 
 
 def known(case: Case) -> frozenset[str]:
@@ -55,39 +43,22 @@ def is_traced(values: Iterable[Any]) -> bool:
     return any(isinstance(value, jax.core.Tracer) for value in values)
 
 
-def stack(variables: Variables, cases: Sequence[Case], sliced: Collection[str] = ()) -> Batch:
-    """Gather cases that all know the states of the `sliced` variables."""
-    columns: dict[str, dict[int, Any]] = {}
-    for number, case in enumerate(cases):
-        for name, value in case.items():
-            columns.setdefault(name, {})[number] = value
+def single(variables: Variables, case: Case, sliced: Collection[str]) -> Batch:
+    """The batch of one case, which knows the states of the `sliced` variables."""
     batch = Batch({}, {})
-    for name, column in columns.items():
-        size = len(variables[name].states)
-        if name in sliced and size > 1:  # a lone state is sliced out, observed or not
-            batch.states[name] = column[0] if len(cases) == 1 else np.array(list(column.values()))
+    for name, value in case.items():
+        if not isinstance(value, int):
+            batch.weights[name] = value[:, None]  # may be traced
+        elif name in sliced:
+            batch.states[name] = value
         else:
-            batch.weights[name] = _weights(column, size, len(cases))
+            batch.weights[name] = certain = np.zeros((len(variables[name].states), 1))
+            certain[value] = 1
     return batch
 
 
-def _weights(column: dict[int, Any], states: int, cases: int) -> Any:
-    if cases == 1 and not isinstance(column[0], int):
-        return column[0][:, None]  # may be traced
-    weights = np.zeros((states, cases))
-    for number, value in column.items():
-        if isinstance(value, int):
-            weights[value, number] = 1
-        else:
-            weights[:, number] = value
-    if len(column) < cases:
-        unobserved = np.ones(cases, dtype=bool)
-        unobserved[list(column)] = False
-        weights += unobserved
-    return weights
-
-
-def _observation(variable: Variable, value: Any) -> Any:
+def observation(variable: Variable, value: Any) -> Any:
+    """The index of the state that `value` names, or a weight for each state."""
     if isinstance(value, str):
         return variable.index(value)
     if isinstance(value, Mapping):
@@ -95,16 +66,19 @@ def _observation(variable: Variable, value: Any) -> Any:
     if isinstance(value, jax.Array):
         return _likelihood(variable, value)
     if not isinstance(value, Collection) or (isinstance(value, np.ndarray) and not value.ndim):
-        raise TypeError(
-            f"evidence on {variable.name!r} must be a state such as {variable.states[0]!r}, a set "
-            f"of states or {{state: weight}}, not {value!r}; leave out what is not observed"
-        )
+        return _state(variable, value)
     if not isinstance(value, Set) and not any(isinstance(item, str) for item in value):
         return _likelihood(variable, value)
     possible = {variable.index(state) for state in value}
     if len(possible) == 1:
         return possible.pop()
     return _likelihood(variable, [i in possible for i in range(len(variable.states))])
+
+
+def _state(variable: Variable, value: Any) -> int:
+    if is_missing(value):
+        raise TypeError(f"{variable.name!r} is given as {value!r}; leave out what is not observed")
+    return variable.index(value)
 
 
 def _likelihood(variable: Variable, weights: Any) -> Any:

@@ -2,7 +2,8 @@
 
 import dataclasses
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+import warnings
+from collections.abc import Collection, Mapping, Sequence
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
@@ -11,8 +12,16 @@ import jax.numpy as jnp
 import networkx as nx
 import numpy as np
 
-from .evidence import Case, Evidence, is_traced, known, parse, parse_all, stack
+from .arcs import Arcs, variables_from
+from .cases import Cases, parse_cases
+from .columns import tabulate
+from .evidence import Case, Evidence, is_traced, known, parse
 from .inference import Inference
+from .information import mutual_information
+from .learning.fit import FitReport, check_options, fit
+from .learning.likelihood import Likelihood
+from .learning.posterior import Posterior
+from .learning.progress import Bar, warn
 from .names import distinct_names, unknown
 from .plan import Plan
 from .scaled import log
@@ -54,9 +63,30 @@ class Network:
             for name, v in declared.items()
         }
         self._inference = Inference(self._variables, DEFAULT_MEMORY_LIMIT)
+        self._report: FitReport | None = None
+        self._posterior: Posterior | None = None
+        self._intervened: frozenset[str] = frozenset()
+
+    @staticmethod
+    def from_arcs(
+        arcs: Arcs, cases: Any, *, states: Mapping[str, Sequence[str]] | None = None, **options: Any
+    ) -> "Network":
+        """The network with these `(parent, child)` arcs, fitted to `cases` with `fit`'s options.
+
+        Each variable has the states that its column shows, unless `states` lists them.
+        """
+        columns = tabulate(cases)
+        blank = Network(*variables_from(arcs, columns, states or {}), normalise=True)
+        return blank.fit(columns, **options)
 
     def __repr__(self) -> str:
-        return f"<Network of {len(self._graph)} variables and {self._graph.size()} arcs>"
+        doubt = ", whose fit has not converged" if self.report and not self.report.converged else ""
+        return f"<Network of {len(self._graph)} variables and {self._graph.size()} arcs{doubt}>"
+
+    @property
+    def report(self) -> FitReport | None:
+        """How the fit that made this network went, if one did."""
+        return self._report
 
     @property
     def variables(self) -> dict[str, Variable]:
@@ -90,8 +120,59 @@ class Network:
             name: dataclasses.replace(find(self._variables, name), table=table)
             for name, table in tables.items()
         }
-        network = Network(*(self._variables | changed).values(), normalise=normalise)
-        network.memory_limit = self.memory_limit
+        return self._with_variables(changed, normalise)
+
+    def fit(
+        self,
+        cases: Any,
+        *,
+        pseudocount: float = 1,
+        restarts: int | None = None,
+        max_passes: int = 5000,
+        key: jax.Array | int = 0,
+        progress: bool | None = None,
+    ) -> "Network":
+        """A new network with tables in proportion to the counts in `cases` plus `pseudocount`.
+
+        `cases` is a list of dictionaries or a DataFrame, where None and NaN are missing. EM fills
+        the gaps, starting near this network's tables and then from `restarts` random ones, by
+        default only where several optima are likely. Each start may take `max_passes` over the
+        cases. The result's `report` says whether it converged, and a warning if it did not.
+        """
+        check_options(pseudocount, restarts, max_passes)
+        parsed, rng = parse_cases(self._variables, cases), _generator(key)
+        if parsed.doubt:
+            raise ValueError(parsed.doubt)
+        parents_first = list(nx.topological_sort(self._graph))
+        likelihood = Likelihood(self._variables, parents_first, parsed, self.memory_limit)
+        if len(likelihood.hidden) == len(self._variables):
+            raise ValueError("there is nothing to fit: no case observes any variable")
+        with Bar(progress) as bar:
+            optima, report = fit(likelihood, pseudocount, restarts, max_passes, rng, bar)
+        likelihood.release()
+        fitted = self.with_tables(likelihood.parameters.tables(optima[0]))
+        fitted._report = report
+        fitted._posterior = Posterior(likelihood, pseudocount, optima, int(rng.integers(2**63)))
+        if not report.converged:
+            warn(report.message, stacklevel=1)
+        return fitted
+
+    def do(self, interventions: Mapping[str, Any]) -> "Network":
+        """A new network in which variables are set by force, and so cut off from their parents.
+
+        Each is set to a state, or at random by `{state: p}`.
+        """
+        if not isinstance(interventions, Mapping):
+            raise TypeError(f"interventions must be {{variable: state}}, not {interventions!r}")
+        changed = {}
+        for name, setting in interventions.items():
+            variable = find(self._variables, name)
+            if not isinstance(setting, Mapping):
+                setting = {variable.states[variable.index(setting)]: 1}
+            changed[name] = Variable(name, variable.states, variable.in_order(setting))
+        network = self._with_variables(changed)
+        network._report, network._posterior = self._report, self._posterior
+        network._intervened = self._intervened.union(changed)
         return network
 
     def d_separated(self, a: Names, b: Names, given: Names | Evidence = ()) -> bool:
@@ -144,16 +225,16 @@ class Network:
         case = parse(self._variables, evidence, traceable=True)
         plan = self._inference.plan(case, order=self._names(order, "order"))
         if tables is None and not is_traced(case.values()):
-            return float(self._inference.eliminate(plan, [case]).log_total()[0])
+            return float(self._inference.eliminate(plan, case).log_total()[0])
         return self._inference.traced_log_evidence(plan, case, self._replacements(tables))
 
-    def log_evidence_batch(self, cases: Iterable[Evidence]) -> np.ndarray:
-        """log P(e) for each of a list of cases."""
-        return self._inference.log_evidence(parse_all(self._variables, cases))
+    def log_evidence_batch(self, cases: Any) -> np.ndarray:
+        """log P(e) for each of the cases, given as for `fit`."""
+        return self._inference.log_evidence(self._cases(cases))
 
-    def likelihoods(self, cases: Iterable[Evidence]) -> dict[str, np.ndarray]:
+    def likelihoods(self, cases: Any) -> dict[str, np.ndarray]:
         """The cases as `{variable: weights (cases, states)}`, to `vmap` `log_evidence` over."""
-        weights = stack(self._variables, parse_all(self._variables, cases)).weights
+        weights = self._cases(cases).batch().weights
         return {name: columns.T for name, columns in weights.items()}
 
     def marginal(
@@ -169,9 +250,54 @@ class Network:
         found = self._inference.marginals(self._case(evidence), self._names(order, "order"))
         return {name: self._by_state(name, found[name]) for name in self._variables}
 
-    def marginals_batch(self, cases: Iterable[Evidence]) -> dict[str, np.ndarray]:
-        """All marginals for each of a list of cases, as `{variable: array (cases, states)}`."""
-        return self._inference.marginals_batch(parse_all(self._variables, cases))
+    def marginals_batch(self, cases: Any) -> dict[str, np.ndarray]:
+        """All marginals for each of the cases, as `{variable: array (cases, states)}`."""
+        return self._inference.marginals_batch(self._cases(cases))
+
+    def interval(
+        self,
+        name: str,
+        evidence: Evidence | None = None,
+        *,
+        level: float = 0.95,
+        progress: bool | None = None,
+    ) -> dict[str, tuple[float, float]]:
+        """Credible intervals for P(variable | e) in a fitted network, as `{state: (low, high)}`."""
+        if self._posterior is None:
+            raise ValueError("intervals need a network that fit has returned, or do on one")
+        if not (isinstance(level, Real) and 0 < float(level) < 1):
+            raise ValueError(f"level must lie between 0 and 1, not {level!r}")
+        self.marginal(name, evidence)  # refuses impossible evidence
+        case, plan = self._case(evidence), self.plan(name, evidence)
+        self._posterior.require_defined({name, *case, *self._intervened})
+
+        def query(tables: dict[str, np.ndarray]) -> np.ndarray:
+            for forced in self._intervened:
+                table = self._variables[forced].table[:, None]
+                tables[forced] = table.repeat(tables[forced].shape[-1], axis=1)
+            return self._inference.joints(plan, case, tables)
+
+        with Bar(progress) as bar:
+            ends = self._posterior.interval(query, level, bar).tolist()
+        return dict(zip(self._variables[name].states, map(tuple, ends), strict=True))
+
+    def value_of_information(
+        self, target: str, evidence: Evidence | None = None
+    ) -> dict[str, float]:
+        """The bits that observing each variable is expected to tell about `target`, most first.
+
+        This is their mutual information given the evidence. Known variables are left out.
+        """
+        prior, case = self.joint([target], evidence), self._case(evidence)
+        possible = np.flatnonzero(prior).tolist()
+        given = [self._inference.marginals(case | {target: state}, ()) for state in possible]
+        settled = known(case) | {target}
+        bits = {
+            name: mutual_information(prior[possible], np.hstack([m[name] for m in given]))
+            for name in self._variables
+            if name not in settled
+        }
+        return dict(sorted(bits.items(), key=lambda item: -item[1]))
 
     def joint(
         self, names: Sequence[str], evidence: Evidence | None = None, *, order: Sequence[str] = ()
@@ -204,8 +330,7 @@ class Network:
         """
         if not (isinstance(count, Integral) and count >= 0):
             raise ValueError(f"count must be a whole number of at least 0, not {count!r}")
-        seed = key if isinstance(key, int | np.integer) else np.asarray(jax.random.key_data(key))
-        rng, parents_first = np.random.default_rng(seed), nx.topological_sort(self._graph)
+        rng, parents_first = _generator(key), nx.topological_sort(self._graph)
         drawn = self._inference.sample(self._case(evidence), count, rng, parents_first)
         return {
             name: np.array(variable.states, dtype=object)[drawn[name]]
@@ -219,6 +344,17 @@ class Network:
         if len(self._variables) > MAX_VARIABLES:
             raise ValueError(f"a picture holds at most {MAX_VARIABLES} variables, not {self!r}")
         return draw(self._graph, self.marginals(evidence), evidence or ())
+
+    def _with_variables(self, changed: Variables, normalise: bool = False) -> "Network":
+        network = Network(*{**self._variables, **changed}.values(), normalise=normalise)
+        network.memory_limit = self.memory_limit
+        return network
+
+    def _cases(self, cases: Any) -> Cases:
+        parsed = parse_cases(self._variables, cases)
+        if parsed.doubt:  # in a few cases, a state is often absent by chance
+            warnings.warn(parsed.doubt, stacklevel=3)
+        return parsed
 
     def _case(self, evidence: Evidence | None) -> Case:
         return parse(self._variables, evidence)
@@ -245,6 +381,11 @@ class Network:
             rows = table.reshape(-1, len(variable.states))
             replaced[name] = (rows / rows.sum(axis=1, keepdims=True)).reshape(table.shape)
         return replaced
+
+
+def _generator(key: jax.Array | int) -> np.random.Generator:
+    seed = key if isinstance(key, int | np.integer) else np.asarray(jax.random.key_data(key))
+    return np.random.default_rng(seed)
 
 
 def _by_name(variables: Sequence[Variable]) -> dict[str, Variable]:

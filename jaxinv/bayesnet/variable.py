@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .names import distinct_names, unknown
+from .spelling import meaning, spell
 
 ROW_SUM_TOLERANCE = 2e-3  # admits rows rounded like 0.333 0.333 0.333
 
@@ -63,12 +64,27 @@ class Variable:
     def _indices(self) -> dict[str, int]:
         return {state: index for index, state in enumerate(self.states)}
 
-    def index(self, state: str) -> int:
-        """The position of `state` among the states."""
-        try:
+    @cached_property
+    def _by_meaning(self) -> dict[Any, list[str]]:
+        spellings: dict[Any, list[str]] = {}
+        for state in self.states:
+            spellings.setdefault(meaning(state), []).append(state)
+        return spellings
+
+    def index(self, state: Any) -> int:
+        """The position of `state`. A number or a truth value is the state that is spelled so."""
+        if not isinstance(state, str):
+            alike = self._by_meaning.get(meaning(spell(state)), []) if state is not None else []
+            if len(alike) > 1:
+                choices = " or ".join(map(repr, alike))
+                raise ValueError(f"{state} could be {choices} of {self.name!r}; give it as text")
+            if alike:
+                return self._indices[alike[0]]
+            if isinstance(state, np.generic):
+                state = state.item()
+        elif state in self._indices:
             return self._indices[state]
-        except (KeyError, TypeError):
-            raise ValueError(unknown(state, self.states, f"a state of {self.name!r}")) from None
+        raise ValueError(unknown(state, self.states, f"a state of {self.name!r}"))
 
     def in_order(self, by_state: Mapping[str, Any]) -> list[Any]:
         """The numbers of `{state: number}` in the order of the states, with 0 for the absent."""
@@ -87,14 +103,14 @@ def find(variables: Variables, name: str) -> Variable:
         raise ValueError(unknown(name, variables, "a variable of the network")) from None
 
 
-def ancestral(variables: Variables, names: Set[str]) -> list[str]:
-    """`names` and their ancestors, in the network's order. The other variables are barren."""
+def ancestral(variables: Variables, names: Set[str]) -> set[str]:
+    """`names` and their ancestors. The other variables are barren."""
     found, waiting = set(names), list(names)
     while waiting:
         parents = [name for name in variables[waiting.pop()].parents if name not in found]
         found.update(parents)
         waiting += parents
-    return [name for name in variables if name in found]
+    return found
 
 
 def checked_table(variable: Variable, parents: Sequence[Variable], normalise: bool) -> np.ndarray:

@@ -59,6 +59,17 @@ def random_evidence(net, rng):
     return evidence
 
 
+def uniform(net):
+    return net.with_tables({name: 0 * t + 1 for name, t in net.tables.items()}, normalise=True)
+
+
+def records(net, count, missing, seed=0):
+    """Draws from the network, each cell of which is left out with probability `missing`."""
+    draws, rng = net.sample(seed, count), np.random.default_rng([seed, 1])
+    kept = {name: rng.random(count) >= missing for name in draws}
+    return [{name: draws[name][i] for name in draws if kept[name][i]} for i in range(count)]
+
+
 def weight(observation, state):
     if isinstance(observation, dict):
         return observation.get(state, 0)

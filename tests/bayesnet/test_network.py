@@ -116,8 +116,7 @@ def test_a_used_network_survives_pickling():
         ({"hose": {"low": np.nan}}, "finite"),
         ({"hose": {"low": "much"}}, "numbers as weights"),
         ({"hose": np.ones(2)}, "needs 3 weights"),
-        ({"hose": None}, "leave out what is not observed"),
-        ({"hose": 1}, "must be a state such as 'off'"),
+        ({"hose": 1}, "1 is not a state of 'hose'; choose from 'off'"),
         (["hose"], "evidence must be"),
     ],
 )
@@ -126,6 +125,12 @@ def test_faulty_evidence_is_refused(evidence, message):
         lawn().marginals(evidence)
     with pytest.raises((TypeError, ValueError), match=f"case 1: .*{message}"):
         lawn().marginals_batch([{}, evidence])
+
+
+def test_none_is_a_gap_among_cases_but_no_evidence():
+    assert lawn().log_evidence_batch([{"hose": None}]) == pytest.approx([0])
+    with pytest.raises(TypeError, match="leave out what is not observed"):
+        lawn().marginals({"hose": None})
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,36 @@
+"""How the numbers and truth values in a spreadsheet correspond to the names of states."""
+
+import re
+import sys
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,4})?")
+
+
+def is_missing(cell: Any) -> bool:
+    """Whether `cell` is None, NaN, pandas' NA or empty text."""
+    if isinstance(cell, str):
+        return not cell
+    if isinstance(cell, float | np.floating):
+        return bool(cell != cell)
+    return cell is None or cell is getattr(sys.modules.get("pandas"), "NA", None)
+
+
+def is_literal(cell: Any) -> bool:
+    """Whether `cell` is a number or a truth value."""
+    return isinstance(cell, Real | Decimal | np.bool_)
+
+
+def spell(cell: Any) -> str:
+    """The name of the state for a cell. Whole floats lose the ".0" that a gap gives a column."""
+    return str(cell).removesuffix(".0") if is_literal(cell) else str(cell)
+
+
+def meaning(name: str) -> Decimal | str:
+    """What is left of a name without its case, its spacing and its way of writing a number."""
+    text = " ".join(name.split()).casefold()
+    return Decimal(text) if _NUMBER.fullmatch(text) else text

@@ -2,6 +2,7 @@
 
 import reprlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from decimal import Decimal
 from typing import Any, TypeAlias
 
 import networkx as nx
@@ -10,6 +11,8 @@ from .columns import Column, Columns
 from .names import distinct_names, unknown
 from .spelling import is_literal, meaning, spell
 from .variable import Variable
+
+_GAP_MARKS = {"?", "", "na", "n/a", "nan", "null"}  # as `meaning` leaves them
 
 Arcs: TypeAlias = Iterable[tuple[str, str]] | nx.DiGraph
 
@@ -20,12 +23,12 @@ def variables_from(
     """Variables with uniform tables, whose parents come in the order of the arcs."""
     graph = nx.DiGraph(arcs if isinstance(arcs, nx.DiGraph) else [_arc(arc) for arc in arcs])
     graph.add_nodes_from(states)
-    variables, headers = [], list(map(str, columns.by_name))
+    variables, named = [], columns.named(graph)
     for name in distinct_names(graph, "the names of variables"):
-        if name not in states and name not in columns.by_name:
-            cause = unknown(name, headers, "a column of the cases")
+        if name not in states and name not in named:
+            cause = unknown(name, named, "a column of the cases")
             raise ValueError(f"{cause} (a hidden variable needs states={{{name!r}: [...]}})")
-        listed = states[name] if name in states else _states(name, columns.by_name[name], columns)
+        listed = states[name] if name in states else _states(name, named[name], columns)
         uniform = {...: [1] * len(listed)} if isinstance(listed, Collection) else None
         variables.append(Variable(name, listed, uniform, parents=list(graph.predecessors(name))))
     return variables
@@ -42,17 +45,28 @@ def _states(name: str, column: Column, columns: Columns) -> list[str]:
     cure = f"pass states={{{name!r}: [...]}}"
     if column.categorical and column.cells:
         return list(map(spell, column.cells))
-    found: dict[Any, str] = {}
+    codes: dict[Any, int] = {}  # of the first cell with each meaning
+
+    def doubt(code: int, cause: str) -> ValueError:
+        cell = f"{columns.where(column.first(code))}: {column.cells[code]!r} in column {name!r}"
+        return ValueError(f"{cell} {cause} or, if it is a state of its own, {cure}")
+
     for code, cell in enumerate(column.cells):
         if isinstance(cell, Collection) and not isinstance(cell, str):
             continue  # a finding or a likelihood
-        state = spell(cell)
-        twin = found.setdefault(meaning(state), state)
-        if twin != state and not is_literal(cell):
-            raise ValueError(
-                f"{columns.where(column.first(code))}: {state!r} and {twin!r} look like one state "
-                f"of {name!r}; spell them alike or, if they are two, {cure}"
-            )
-    if not found:
+        if (key := meaning(spell(cell))) in _GAP_MARKS:
+            raise doubt(code, "looks like a gap; make it NaN or None")
+        twin = spell(column.cells[codes.setdefault(key, code)])
+        if twin != spell(cell) and not is_literal(cell):
+            raise doubt(code, f"looks like {twin!r}; spell them alike")
+    if not codes:
         raise ValueError(f"no case gives a state of {name!r}; {cure}")
-    return [found[key] for key in sorted(found, key=lambda key: (isinstance(key, str), key))]
+    words = [code for key, code in codes.items() if not _is_value(key)]
+    if len(words) == 1 and len(codes) > 2 and (column.codes == words[0]).sum() == 1:
+        raise doubt(words[0], "is the only text among its values, as a unit or a total is; drop it")
+    ordered = sorted(codes, key=lambda key: (isinstance(key, str), key))
+    return [spell(column.cells[codes[key]]) for key in ordered]
+
+
+def _is_value(key: Decimal | str) -> bool:
+    return isinstance(key, Decimal) or key in ("true", "false")

@@ -8,6 +8,7 @@ import numpy as np
 
 from .columns import MISSING, Column, Columns, compact, tabulate
 from .evidence import Batch, Case, is_traced, observation
+from .spelling import spell
 from .variable import Variable, Variables, find
 
 _READ_AS_NAN = {"None", "NA", "N/A", "n/a", "NULL", "null", "NaN", "nan"}  # by pandas.read_csv
@@ -78,29 +79,29 @@ class Cases:
 def parse_cases(variables: Variables, cases: Any) -> Cases:
     """Check the cases; an error says which is at fault."""
     columns, codes, likelihoods, doubt = tabulate(cases), {}, {}, ""
-    for name, column in columns.by_name.items():
+    for name, column in columns.named(variables).items():
+        if not (used := column.codes != MISSING).any() and name not in variables:
+            continue  # as a separator at the end of each line leaves
         try:
             variable = find(variables, name)
         except ValueError as error:
-            raise ValueError(f"{_first_use(columns, column)}{error}") from None
+            raise ValueError(f"{columns.where(int(used.argmax()))}: {error}") from None
         codes[name], likelihoods[name] = _parse_column(variable, column, columns)
         if columns.labels is not None:
             doubt = doubt or _lost_state(variable, column)
     return Cases(columns.count, codes, likelihoods, columns.where, doubt)
 
 
-def _first_use(columns: Columns, column: Column) -> str:
-    used = column.codes != MISSING
-    return f"{columns.where(int(used.argmax()))}: " if used.any() else "an empty column: "
-
-
 def _parse_column(
     variable: Variable, column: Column, columns: Columns
 ) -> tuple[np.ndarray, np.ndarray]:
     recoded, likelihoods = np.full(len(column.cells) + 1, MISSING), []
+    states = set(variable.states)
     for code, cell in enumerate(column.cells):
         if column.categorical and code not in column.codes:
             continue
+        if isinstance(cell, str) and cell not in states:
+            cell = spell(cell)
         try:
             if is_traced([value := observation(variable, cell)]):
                 raise TypeError("traced evidence works only in log_evidence")

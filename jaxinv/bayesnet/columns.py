@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .spelling import is_missing
+from .spelling import is_missing, spell
 
 MISSING = -1
 _BLOCK = 2**12  # so that a generator's dictionaries are never all in memory
@@ -30,9 +30,18 @@ class Column(NamedTuple):
 class Columns:
     """Cases whose names and cells have yet to be checked against a network."""
 
-    by_name: dict[Any, Column]
+    by_header: list[tuple[Any, Column]]
     count: int
     labels: Any = None  # a DataFrame's index
+
+    def named(self, names: Collection[str]) -> dict[str, Column]:
+        """The columns by name, with headers tidied unless they are among `names`."""
+        found = {}
+        for header, column in self.by_header:
+            if (name := header if header in names else spell(header)) in found:
+                raise ValueError(f"two columns are called {name!r}")
+            found[name] = column
+        return found
 
     def where(self, number: int) -> str:
         """A case, as its owner would look it up."""
@@ -44,14 +53,13 @@ def tabulate(cases: Any) -> Columns:
     if isinstance(cases, Columns):
         return cases
     if hasattr(cases, "iloc") and hasattr(cases, "columns"):
-        if len(twice := cases.columns[cases.columns.duplicated()]):
-            raise ValueError(f"two columns are called {twice[0]!r}")
-        return Columns({name: _from_series(cases[name]) for name in cases}, len(cases), cases.index)
+        found = [(header, _from_series(series)) for header, series in cases.items()]
+        return Columns(found, len(cases), cases.index)
     if isinstance(cases, Mapping) and all(isinstance(c, np.ndarray) for c in cases.values()):
         shapes = {cells.shape for cells in cases.values()}
         if len(shapes) != 1 or len(shape := min(shapes)) != 1:
             raise ValueError(f"columns must be vectors of one length, not shapes {sorted(shapes)}")
-        return Columns({name: _from_cells(cells) for name, cells in cases.items()}, shape[0])
+        return Columns([(name, _from_cells(cells)) for name, cells in cases.items()], shape[0])
     if isinstance(cases, Mapping | str) or not isinstance(cases, Iterable):
         wanted = "a list of dictionaries, one for each case, or a DataFrame"
         raise TypeError(f"cases must be {wanted}, not {reprlib.repr(cases)}")
@@ -125,5 +133,5 @@ def _from_records(cases: Iterable[Any]) -> Columns:
         for name, coder in coders.items():
             blocks[name].append(coder([case.get(name) for case in block]))
         count += len(block)
-    columns = {name: Column(coders[name].cells, np.concatenate(blocks[name])) for name in coders}
+    columns = [(name, Column(coders[name].cells, np.concatenate(blocks[name]))) for name in coders]
     return Columns(columns, count)

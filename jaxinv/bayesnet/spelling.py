@@ -2,6 +2,7 @@
 
 import re
 import sys
+import unicodedata
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -12,9 +13,9 @@ _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,4})?")
 
 
 def is_missing(cell: Any) -> bool:
-    """Whether `cell` is None, NaN, pandas' NA or empty text."""
+    """Whether `cell` is None, NaN, pandas' NA or blank text."""
     if isinstance(cell, str):
-        return not cell
+        return not cell.strip()
     if isinstance(cell, float | np.floating):
         return bool(cell != cell)
     return cell is None or cell is getattr(sys.modules.get("pandas"), "NA", None)
@@ -26,11 +27,13 @@ def is_literal(cell: Any) -> bool:
 
 
 def spell(cell: Any) -> str:
-    """The name of the state for a cell. Whole floats lose the ".0" that a gap gives a column."""
-    return str(cell).removesuffix(".0") if is_literal(cell) else str(cell)
+    """The name that a cell stands for, without outer spaces or the ".0" of a column with gaps."""
+    if is_literal(cell):
+        return str(cell).removesuffix(".0")
+    return unicodedata.normalize("NFC", str(cell).strip())
 
 
 def meaning(name: str) -> Decimal | str:
-    """What is left of a name without its case, its spacing and its way of writing a number."""
-    text = " ".join(name.split()).casefold()
+    """What is left of a name without its typography, or its way of writing a number."""
+    text = " ".join(unicodedata.normalize("NFKC", name).split()).casefold().removesuffix(".")
     return Decimal(text) if _NUMBER.fullmatch(text) else text

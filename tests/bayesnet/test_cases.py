@@ -94,6 +94,15 @@ def test_arcs_take_their_states_from_a_csv_file(pd, options):
     assert_same_network(fitted, Network.from_arcs(ARCS, cases, states=STATES))
 
 
+@pytest.mark.parametrize("states", [None, STATES])
+def test_stray_spaces_and_separators_change_nothing(pd, states):
+    clean, untidy = (
+        Network.from_arcs(ARCS, pd.read_csv(io.StringIO(text)), states=states)
+        for text in (CSV, CSV.replace(",", ", ").replace("\n", ",\n"))
+    )
+    assert_same_network(untidy, clean)
+
+
 def test_arcs_take_categories_lone_variables_and_hidden_ones(pd):
     graph = nx.DiGraph([("h", "size")])
     graph.add_node("lone")
@@ -109,7 +118,10 @@ def test_arcs_take_categories_lone_variables_and_hidden_ones(pd):
         ([("age", "ill")], [{"Age": 1, "ill": 0}], "did you mean 'Age'.*hidden"),
         ([("a", "b")], [{"a": 1, "b": 0, "id": 7}], "case 0: 'id' is not a variable"),
         ([("a", "b")], [{"a": 1, "b": None}], "no case gives a state of 'b'"),
-        ([("a", "b")], [{"a": "no", "b": 0}, {"a": "No "}], "case 1: 'No ' and 'no' look like"),
+        ([("a", "b")], [{"a": "no", "b": 0}, {"a": "No "}], "case 1: 'No ' .* like 'no'"),
+        ([("a", "b")], [{"a": "no", "b": 0}, {"a": "ｎｏ."}], "looks like 'no'"),
+        ([("a", "b")], [{"a": "no", "b": 0}, {"a": "?"}], "looks like a gap"),
+        ([("a", "b")], [{"a": x, "b": 0} for x in (1, 2, "Total")], "case 2: 'Total' .* only text"),
         ([("a", "b"), ("b", "a")], [{"a": 1, "b": 0}], "cycle"),
         (("ab", "cd"), [{"ab": 1, "cd": 0}], "must be a pair"),
     ],

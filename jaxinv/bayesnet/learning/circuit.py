@@ -213,4 +213,5 @@ def _incidence(
     sources, renumbered = np.flatnonzero(used), np.empty(len(used), np.int32)
     renumbered[sources] = np.arange(len(sources))
     places = (rows.astype(np.int32), renumbered[columns])
-    return sources, sparse.csr_array((np.ones(len(rows)), places), (height, len(sources)))
+    ones = np.ones(len(rows), np.int8)  # the smallest type, since circuits are kept
+    return sources, sparse.csr_array((ones, places), (height, len(sources)))

@@ -7,11 +7,12 @@ from typing import Any, TypeAlias
 
 import networkx as nx
 
-from .columns import Column, Columns
+from .columns import MISSING, Column, Columns
 from .names import distinct_names, unknown
 from .spelling import is_literal, meaning, spell
 from .variable import Variable
 
+_MANY_STATES = 100  # more, with under two cases each, are measurements or identifiers
 _GAP_MARKS = {"?", "", "na", "n/a", "nan", "null"}  # as `meaning` leaves them
 
 Arcs: TypeAlias = Iterable[tuple[str, str]] | nx.DiGraph
@@ -48,7 +49,9 @@ def _states(name: str, column: Column, columns: Columns) -> list[str]:
     codes: dict[Any, int] = {}  # of the first cell with each meaning
 
     def doubt(code: int, cause: str) -> ValueError:
-        cell = f"{columns.where(column.first(code))}: {column.cells[code]!r} in column {name!r}"
+        cell = (
+            f"{columns.where(column.first(code))}: {str(column.cells[code])!r} in column {name!r}"
+        )
         return ValueError(f"{cell} {cause} or, if it is a state of its own, {cure}")
 
     for code, cell in enumerate(column.cells):
@@ -61,6 +64,9 @@ def _states(name: str, column: Column, columns: Columns) -> list[str]:
             raise doubt(code, f"looks like {twin!r}; spell them alike")
     if not codes:
         raise ValueError(f"no case gives a state of {name!r}; {cure}")
+    if len(codes) > max(_MANY_STATES, (column.codes != MISSING).sum() / 2):
+        cause = f"column {name!r} has {len(codes):,} values, too many for its cases"
+        raise ValueError(f"{cause}; bin them, as pandas.cut does, or {cure}")
     words = [code for key, code in codes.items() if not _is_value(key)]
     if len(words) == 1 and len(codes) > 2 and (column.codes == words[0]).sum() == 1:
         raise doubt(words[0], "is the only text among its values, as a unit or a total is; drop it")

@@ -122,6 +122,7 @@ def test_arcs_take_categories_lone_variables_and_hidden_ones(pd):
         ([("a", "b")], [{"a": "no", "b": 0}, {"a": "ｎｏ."}], "looks like 'no'"),
         ([("a", "b")], [{"a": "no", "b": 0}, {"a": "?"}], "looks like a gap"),
         ([("a", "b")], [{"a": x, "b": 0} for x in (1, 2, "Total")], "case 2: 'Total' .* only text"),
+        ([("a", "b")], [{"a": x / 7, "b": 0} for x in range(200)], "200 values.* bin them"),
         ([("a", "b"), ("b", "a")], [{"a": 1, "b": 0}], "cycle"),
         (("ab", "cd"), [{"ab": 1, "cd": 0}], "must be a pair"),
     ],

@@ -148,7 +148,7 @@ def latent_class():
 def test_a_hidden_variable_is_found_from_a_symmetric_start():
     net, cases = latent_class()
     fitted = uniform(net).fit(cases)
-    assert fitted.report.converged and "swapped: ill" in fitted.report.message
+    assert fitted.report.converged and "other causal effects: ill" in fitted.report.message
     assert fitted.report.log_likelihood > net.log_evidence_batch(cases).sum()
     assert fitted.tables["ill"].min() == pytest.approx(0.3, abs=0.035)  # 4 standard errors
 

@@ -160,7 +160,7 @@ def _verdict(best: Climb, climbs: list[Climb], pseudocount: float) -> tuple[bool
 def _caveats(likelihood: Likelihood) -> str:
     hidden = [name for name in likelihood.hidden if name not in likelihood.uninformed]
     notes = {
-        "Never observed, so their states could be swapped": hidden,
+        "Never observed, so other tables may fit as well, with other causal effects": hidden,
         "Nothing bears on these tables, which are uniform": likelihood.uninformed,
     }
     return "".join(f" {note}: {', '.join(names)}." for note, names in notes.items() if names)

@@ -13,7 +13,10 @@ from pathlib import Path
 from bench.report import ratio_plot, table
 
 DEFAULT = ["accuracy", "map", "sampling", "tomography", "projectors", "bayesnet"]
-LONG = ["scaling", "large", "breadth", "inference", "helsinki", "calibration", "external"]
+LONG = [
+    *("scaling", "large", "breadth", "inference", "helsinki"),
+    *("calibration", "verdicts", "fitting", "external"),
+]
 ON_A_GPU = ["accuracy", "megapixel", "steps"]
 
 

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
         likelihoods,
         noise,
         operators,
+        plots,
         potentials,
         priors,
     )
@@ -19,15 +20,17 @@ if TYPE_CHECKING:
     from jaxinv.model.energy import Term
     from jaxinv.model.unknown import Unknown
     from jaxinv.posterior import Posterior
-    from jaxinv.results.estimates import CMEstimate, ConvergenceWarning, MAPEstimate
+    from jaxinv.results.estimates import CMEstimate, MAPEstimate, MisfitWarning
+    from jaxinv.statistics.summaries import ConvergenceWarning
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Names load on first use, so that the command line's help needs no JAX.
 _HOMES = {
     "CMEstimate": "results.estimates",
-    "ConvergenceWarning": "results.estimates",
+    "ConvergenceWarning": "statistics.summaries",
     "MAPEstimate": "results.estimates",
+    "MisfitWarning": "results.estimates",
     "Posterior": "posterior",
     "Term": "model.energy",
     "Unknown": "model.unknown",
@@ -39,6 +42,7 @@ __all__ = [
     "CMEstimate",
     "ConvergenceWarning",
     "MAPEstimate",
+    "MisfitWarning",
     "Posterior",
     "Term",
     "Unknown",
@@ -51,6 +55,7 @@ __all__ = [
     "map_estimate",
     "noise",
     "operators",
+    "plots",
     "potentials",
     "priors",
 ]

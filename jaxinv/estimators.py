@@ -4,6 +4,7 @@ import functools
 import operator
 import warnings
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -15,40 +16,41 @@ from jaxinv.files.checkpoints import Checkpoint
 from jaxinv.gaussian.driver import sample_gaussian, solve_for_minimum
 from jaxinv.gaussian.factorise import is_gaussian
 from jaxinv.likelihoods import Measurement
-from jaxinv.model.energy import Energy
+from jaxinv.model.coordinates import Standardised, result_dtype, working_dtype
 from jaxinv.model.propriety import require_proper
-from jaxinv.operators.general import as_pytree_function
 from jaxinv.operators.parts import from_parts
-from jaxinv.optimisation.driver import checked_start, minimise, minimise_with
+from jaxinv.optimisation.driver import checked_starts, find_minimum, finest_widths, minimise_with
 from jaxinv.optimisation.gap import duality_gap
+from jaxinv.optimisation.starts import value
 from jaxinv.posterior import Posterior
-from jaxinv.results.diagnostics import model_checks
-from jaxinv.results.estimates import CMEstimate, ConvergenceWarning, MAPEstimate
+from jaxinv.results.diagnostics import draws_needed, model_checks
+from jaxinv.results.estimates import CMEstimate, MAPEstimate, MisfitWarning
+from jaxinv.results.report import gradient_failure, misfit_words
+from jaxinv.results.units import in_users_units
 from jaxinv.sampling.driver import Request, sample
 from jaxinv.sampling.fleet import default_chains
 from jaxinv.statistics.moments import marginal_tails, without_missing_moments
+from jaxinv.statistics.summaries import ConvergenceWarning, thinned
 from jaxinv.support.checks import as_choice
 from jaxinv.support.clock import Clock
+from jaxinv.support.pytree import as_pytree_function
 
 _KEPT_BYTES = 2**28
 _MOST_KEPT = 4000
 _KEPT_GAUSSIAN_ELEMENTS = 2**21
 """A closed form needs no draws, so by default it makes only as many as cost next to nothing."""
 
-_as_energy = jax.jit(Posterior.as_energy)
 
-
-def _checked_posterior(posterior: Any) -> Energy:
+def _standardised(posterior: Any) -> Standardised:
     if not isinstance(posterior, Posterior):
         raise TypeError(f"`posterior` must be a Posterior, not {type(posterior).__name__}.")
-    energy = _as_energy(posterior)
-    require_proper(energy)
-    return energy
+    model = posterior.standardised()
+    require_proper(model.energy)
+    return model
 
 
-def _start(posterior: Posterior, energy: Energy, x0: Any) -> Array:
-    typical = {unknown.label: unknown.typical for unknown in energy.unknowns}
-    return checked_start(energy.given(typical), None if x0 is None else posterior.to_real(x0, "x0"))  # type: ignore[arg-type]
+def _real(posterior: Posterior, x0: Any) -> np.ndarray | None:
+    return None if x0 is None else posterior.to_real(x0, "x0")
 
 
 def _verdict(failure: str | None) -> str:
@@ -97,7 +99,8 @@ def map_estimate(
         x0: Where to start. It matters only if U has several minima.
         optimizer: Any optax transformation, in place of the solver chosen from the model.
         tol: Stop once U(x) − min U ≤ tol × the number of unknowns.
-        max_seconds: Return what has been reached by then, marked as not converged.
+        max_seconds: Return what has been reached at the first pause after this time, marked as
+            not converged. Compilation cannot be interrupted.
         key: Seeds the sampler that estimates unknown parameters; it has a fixed default.
         progress: Whether to show a bar; by default, in terminals and notebooks.
     """
@@ -105,41 +108,51 @@ def map_estimate(
     if optimizer is not None and not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
         raise TypeError("`optimizer` must be an optax transformation, such as optax.adam(1e-2).")
     with Clock(max_seconds, progress) as clock:
-        energy = _checked_posterior(posterior)
-        start = _start(posterior, energy, x0)
+        model, start = _standardised(posterior), _real(posterior, x0)
         values: dict[str, float] = {}
         unsettled = None
-        if energy.unknowns:
+        if posterior.unknowns:
             with clock.share(0.8):
                 key = jax.random.key(0) if key is None else _checked_key(key)
-                values, unsettled = _estimated_parameters(energy, key, start, clock)
-            energy = _as_energy(posterior.given(values))
+                values, mean, unsettled = _estimated_parameters(model, key, start, clock)
+            model = posterior.given(values).standardised()
+            start = mean if start is None and (model.exact.convex or clock.expired) else start
+        starts = checked_starts(model, start)
         if optimizer is None:
-            exact = solve_for_minimum(energy) if is_gaussian(energy) else None
-            minimum = exact or minimise(energy, start, tol, clock)
+            exact = solve_for_minimum(model) if is_gaussian(model.energy) else None
+            model, minimum = exact or find_minimum(model, starts, tol, clock)
         else:
-            minimum = minimise_with(optimizer, energy, start, tol, clock)
-    failure = minimum.failure or unsettled
+            model, minimum = minimise_with(optimizer, model, starts[0], tol, clock)
+    failure, x = minimum.failure or unsettled, model.to_x(minimum.x)
+    dtype = result_dtype(x, finest_widths(model, minimum.x))
+    x = posterior.from_real(x.astype(dtype))
     return MAPEstimate(
-        x=posterior.from_real(minimum.x),
-        objective=float(jax.jit(Energy.value)(energy, minimum.x)),
+        x=jax.device_put(x) if dtype == working_dtype() else x,  # type: ignore[arg-type]
+        objective=float(value(model.energy, minimum.x)),
         converged=failure is None,
         iterations=minimum.iterations,
         method=minimum.method,
         hyperparameters=values,
         message=_verdict(failure),
-        _bound_gap=functools.partial(duality_gap, energy, minimum.x, minimum.duals),
+        _bound_gap=functools.partial(duality_gap, model.energy, minimum.x, minimum.duals),
     )
 
 
 def _estimated_parameters(
-    energy: Energy, key: Array, start: Array, clock: Clock
-) -> tuple[dict[str, float], str | None]:
-    """Medians of the parameters' marginal posterior. The joint maximum with x is degenerate."""
-    request = Request("auto", default_chains(energy.size), 0, 20, np.zeros(energy.shape, bool), {})
-    outcome = sample(energy, key, start, request, clock)
-    names = [unknown.label for unknown in energy.unknowns]
-    return {name: float(outcome.summaries[name].quantile(0.5)) for name in names}, outcome.failure
+    model: Standardised, key: Array, x0: np.ndarray | None, clock: Clock
+) -> tuple[dict[str, float], np.ndarray, str | None]:
+    """Medians of the parameters' marginal posterior, the mean of x, and any failure.
+
+    The joint maximum of the parameters and x is degenerate.
+    """
+    size, shape = model.exact.size, model.exact.shape
+    request = Request("auto", default_chains(size), 0, 20, np.zeros(shape, bool), {})
+    outcome = sample(model, key, checked_starts(model, x0), request, clock)
+    medians = {
+        name: unit * float(outcome.summaries[name].marginals.quantile(0.5))
+        for name, unit in model.parameter_units.items()
+    }
+    return medians, outcome.model.to_x(outcome.summaries["x"].mean), outcome.failure
 
 
 def _region(region: Any, posterior: Posterior) -> np.ndarray:
@@ -206,9 +219,11 @@ def cm_estimate(
             Gaussian one, no Markov chain at all. `"hmc"` works on every model. `"local"` tests
             each pixel on its own.
         x0: Where the search for the chains' starts begins.
-        target_ess: Stop once 98% of the unknowns in `region`, and every hyperparameter, have
-            this many effective draws, and the chains agree.
-        max_seconds: Stop by then in any case. It covers the whole call, compilation included.
+        target_ess: Stop once 98% of the unknowns in `region`, every hyperparameter and all that
+            is tracked have this many effective draws, no unknown has under 25, and the chains
+            agree on every one.
+        max_seconds: Stop at the first pause after this time, counted from the start of the call.
+            Compilation cannot be interrupted, so a first call may run some seconds over.
         region: A mask of the unknowns on which convergence is judged; all by default.
         chains: How many to run; by default, what suits the device.
         keep: The most draws to keep; by default, what fits in 256 MB. Statistics use all draws.
@@ -217,25 +232,35 @@ def cm_estimate(
         progress: Whether to show a bar; by default, in terminals and notebooks.
     """
     with Clock(max_seconds, progress) as clock:
-        energy, key = _checked_posterior(posterior), _checked_key(key)
-        region = _region(region, posterior)
+        model, key = _standardised(posterior), _checked_key(key)
+        energy, region = model.energy, _region(region, posterior)
         chains = default_chains(energy.size) if chains is None else _whole(chains, 1, "chains")
         gaussian = method == "auto" and is_gaussian(energy)
+        keep = _default_keep(energy.size, gaussian) if keep is None else _whole(keep, 0, "keep")
         request = Request(
             method=as_choice(method, ("auto", "hmc", "local"), "method"),
             chains=chains,
-            keep=_default_keep(energy.size, gaussian) if keep is None else _whole(keep, 0, "keep"),
+            keep=max(keep, draws_needed(energy.size, chains)),
             target_ess=_positive(target_ess, "target_ess"),
             region=np.broadcast_to(region, energy.shape),
             functions=_tracked_functions(track or {}, posterior),
         )
-        start = _start(posterior, energy, x0)
-        store = None if checkpoint is None else Checkpoint(checkpoint, energy, key, start, request)
+        starts = checked_starts(model, _real(posterior, x0))
+        store = None if checkpoint is None else Checkpoint(checkpoint, model, key, starts, request)
         solve = sample_gaussian if gaussian else sample
-        outcome = solve(energy, key, start, request, clock, store)
-    tracked = dict(outcome.summaries)
+        outcome = solve(model, key, starts, request, clock, store)
+    checks = model_checks(outcome.model.energy, outcome.summaries)
+    kept = outcome.summaries | {"x": thinned(outcome.summaries["x"], keep)}
+    if gaussian:  # independent draws need no thinning
+        kept = {
+            name: replace(s, chains=s.chains[:, :keep]) for name, s in outcome.summaries.items()
+        }
+    tracked, coarse = in_users_units(outcome.model, kept, request.region)
     summary, missing = without_missing_moments(tracked.pop("x"), marginal_tails(energy))
-    failure = "; and ".join(filter(None, (missing, outcome.failure))) or None
+    failures = missing, outcome.failure or gradient_failure(checks), coarse
+    failure = "; and ".join(filter(None, failures)) or None
+    if misfit := misfit_words(checks):
+        warnings.warn(misfit, MisfitWarning, stacklevel=2)
     return CMEstimate(
         **vars(summary.as_complex() if posterior.is_complex else summary),
         method=outcome.method,
@@ -244,15 +269,13 @@ def cm_estimate(
         tracked=tracked,
         region=region,
         data=_shown_data(posterior),
-        diagnostics=outcome.diagnostics
-        | model_checks(posterior, outcome.summaries)
-        | {"seconds": clock.elapsed},
+        diagnostics=outcome.diagnostics | checks | {"seconds": clock.elapsed},
         settings={
             "key": np.asarray(jax.random.key_data(key)).tolist(),
             "method": method,
             "x0": None if x0 is None else np.array(x0),
             "chains": len(summary.chains),
-            "keep": request.keep,
+            "keep": keep,
             "target_ess": request.target_ess,
             "unknowns": [unknown.label for unknown in energy.unknowns],
         },

@@ -14,9 +14,10 @@ from jaxinv import potentials
 from jaxinv.linalg.whitening import Covariance, whiten_covariance
 from jaxinv.model.energy import Term
 from jaxinv.model.factor import Factor
-from jaxinv.model.unknown import Unknown, as_parameter
+from jaxinv.model.unknown import Unknown
 from jaxinv.operators import Function, Operator
 from jaxinv.operators.base import white_noise
+from jaxinv.operators.linearity import applied
 from jaxinv.support.checks import (
     Shape,
     ShapeLike,
@@ -31,6 +32,9 @@ from jaxinv.support.checks import (
 
 __all__ = ["Custom", "Gaussian", "Laplace", "Likelihood", "Poisson", "StudentT", "Transmission"]
 
+_FFT_ROUNDING = 1e-6
+"""An FFT turns a rate of exactly 0 into noise of either sign, of this share of the largest."""
+
 
 class Likelihood(Factor):
     """A factor that fixes the unknown's shape, through its operator."""
@@ -43,9 +47,13 @@ class Measurement(Likelihood):
 
     operator: Operator
     data: Array
-    observed: Array | None
-    count: int = eqx.field(static=True)
-    """The number of real values that were observed."""
+    observed: Any
+
+    @property
+    def count(self) -> Any:
+        """The number of real values that were observed."""
+        seen = self.data.size if self.observed is None else (self.observed > 0).sum()
+        return (1 + self.operator.complex_output) * seen
 
     def _store(self, A: Operator, data: Any, name: str) -> None:
         if not isinstance(A, Operator):
@@ -55,26 +63,28 @@ class Measurement(Likelihood):
             )
         self.operator = A
         missing = np.ma.getmaskarray(data) if np.ma.is_masked(data) else None
-        values = as_inexact(data if missing is None else data.filled(0), name)
+        values = as_inexact(data if missing is None else data.filled(0), name, exact=True)
         self.data = require(
             shaped(values, A.output_shape, name),
             np.isfinite,
             f"`{name}` holds NaN or infinity. Mark missing values with numpy.ma.masked_invalid.",
         )
-        self.observed = None if missing is None else as_inexact(~missing, name)
-        parts = 2 if A.complex_output or jnp.iscomplexobj(self.data) else 1
-        self.count = parts * (self.data.size - (0 if missing is None else int(missing.sum())))
+        self.observed = None if missing is None else (~missing).astype(np.float32)
         if jnp.iscomplexobj(self.data) and not A.complex_output:
             raise TypeError(f"`{name}` is complex, but `A` gives real values.")
 
-    def _per_datum(self, value: Any, name: str, check: Callable[[Any, str], Any]) -> Any:
+    def _per_datum(self, value: Any, name: str, check: Callable[..., Any]) -> Any:
         """Check one number, or one per datum; those of missing data may be anything."""
         if self.observed is not None and np.shape(value) == self.data.shape:
-            value = jnp.where(self.observed > 0, as_inexact(value, name), 1)
-        value = check(value, name)
+            value = as_inexact(value, name, exact=True)
+            value = value.__array_namespace__().where(self.observed > 0, value, 1)
+        return fitted(check(value, name, exact=True), self.data.shape, name)
+
+    def _level(self, value: Any, name: str) -> Array | Unknown:
+        """Check a noise level, which may be unknown."""
         if isinstance(value, Unknown):
-            return value.replace(count=self.count)
-        return fitted(value, self.data.shape, name)
+            return value.replace(name=value.name or name).counting(self.count)
+        return self._per_datum(value, name, as_positive)
 
     def expected_output(self) -> Array:
         """The A(x) that would explain the data best."""
@@ -113,7 +123,7 @@ class Gaussian(Measurement):
             raise ValueError("Give exactly one of `sd` and `covariance`.")
         self._store(A, data, "data")
         self.mean = self._per_datum(mean, "mean", as_finite)
-        self.sd = None if sd is None else self._per_datum(sd, "sd", as_parameter)
+        self.sd = None if sd is None else self._level(sd, "sd")
         self.covariance = None
         if covariance is not None:
             self.covariance = whiten_covariance(covariance, A.output_shape, self.observed)
@@ -122,7 +132,9 @@ class Gaussian(Measurement):
         offset = self.mean - self.data
         if self.covariance is not None:
             whiten = self.covariance.whiten
-            return (Term(potentials.Square(), whiten @ self.operator, offset=whiten(offset)),)
+            return (
+                Term(potentials.Square(), whiten @ self.operator, offset=applied(whiten, offset)),
+            )
         term = Term(potentials.Square(), self.operator, offset=offset, weight=self.observed)
         return (term.scaled_by(self.sd, -1),)  # type: ignore[arg-type]
 
@@ -142,7 +154,7 @@ class _Robust(Measurement):
         self._store(A, data, "data")
         if A.complex_output:
             raise TypeError(f"{type(self).__name__} noise is for real data; use Gaussian.")
-        self.scale = self._per_datum(scale, "scale", as_parameter)
+        self.scale = self._level(scale, "scale")
 
     def _terms(self, potential: potentials.Potential) -> tuple[Term, ...]:
         term = Term(potential, self.operator, offset=-self.data, weight=self.observed)
@@ -181,7 +193,7 @@ class StudentT(_Robust):
 class _Counting(Measurement):
     def _store_counts(self, A: Operator, counts: Any) -> None:
         self._store(A, counts, "counts")
-        as_nonnegative(self.data, "counts")
+        as_nonnegative(self.data, "counts", exact=True)
         if A.complex_output:
             raise TypeError("`A` gives complex values, which cannot be rates of counts.")
 
@@ -200,7 +212,7 @@ class Poisson(_Counting):
         self.background = self._per_datum(background, "background", as_nonnegative)
 
     def terms(self, shape: Shape) -> tuple[Term, ...]:
-        potential = potentials.Counts(self.data)
+        potential = potentials.Counts(self.data, 0.0 if self.operator.pointwise else _FFT_ROUNDING)
         return (Term(potential, self.operator, offset=self.background, weight=self.observed),)
 
     def simulate(self, key: Array, x: Any) -> Array:
@@ -224,8 +236,7 @@ class Transmission(_Counting):
         return self._draw(key, self.blank * jnp.exp(-self.operator(x)))
 
     def expected_output(self) -> Array:
-        attenuation = jnp.log(self.blank / (self.data + 0.5))
-        return attenuation if self.observed is None else attenuation * self.observed
+        return jnp.log(self.blank / (self.data + 0.5))
 
 
 class Custom(Likelihood):

@@ -1,5 +1,6 @@
 """The posterior density: the product of likelihoods and priors."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,11 +11,28 @@ import numpy as np
 from jax import Array
 
 from jaxinv.likelihoods import Likelihood, Measurement
+from jaxinv.model.claims import require_true_claims
+from jaxinv.model.coordinates import Standardised
 from jaxinv.model.energy import Energy, Term, is_bound, total
 from jaxinv.model.factor import Factor
+from jaxinv.model.fitting import data_spread, unexplained, unknown_spread
 from jaxinv.model.unknown import Unknown
-from jaxinv.operators.parts import OnParts, from_parts, to_parts
-from jaxinv.support.checks import Shape, as_finite, as_inexact, as_positive, is_traced, shaped
+from jaxinv.operators.general import parts_of
+from jaxinv.operators.linearity import applied
+from jaxinv.operators.parts import OnParts
+from jaxinv.potentials import Square
+from jaxinv.support.checks import (
+    Shape,
+    as_finite,
+    as_inexact,
+    as_positive,
+    has_tracers,
+    is_traced,
+    shaped,
+)
+
+_UNEXPLAINED = 3.0
+"""Residuals of so many times the noise are no accident of a roughly stated noise level."""
 
 
 def _is_unknown(node: Any) -> bool:
@@ -52,11 +70,15 @@ class Posterior(Factor):
         (self.shape,) = shapes
         self.is_complex = any(operator.complex_input for operator in operators)
         self.factors = tuple(factors)
-        jax.eval_shape(Posterior.as_energy, self)  # each factor checks that it fits the shape
-        self._check_bounds()
+        energy = self.as_energy()  # each factor checks that it fits the shape
+        require_true_claims(energy)
+        supports: list[Any] = [term.potential.support for term in energy.only(is_bound).terms]
+        self._check_bounds(supports)
         if self.unknowns:
-            self._check_unknowns()
+            self._check_unknowns(energy, supports)
             self.factors = tuple(map(self._with_typical_values, factors))
+            energy = self.as_energy()
+        self._check_real_unknown(energy)
 
     @property
     def likelihoods(self) -> tuple[Likelihood, ...]:
@@ -75,17 +97,21 @@ class Posterior(Factor):
 
         def fill(node: Any) -> Any:
             if _is_unknown(node) and node.label in hyperparameters:
-                return as_positive(hyperparameters[node.label], node.label)
+                return as_positive(hyperparameters[node.label], node.label, exact=True)
             return node
 
         return jax.tree.map(fill, self, is_leaf=_is_unknown)
 
     def terms(self, shape: Shape) -> tuple[Term, ...]:
-        terms = [term for factor in self.likelihoods for term in factor.terms(shape)]
+        terms = [
+            term.replace(likelihood=index)
+            for index, factor in enumerate(self.likelihoods)
+            for term in factor.terms(shape)
+        ]
         for prior in self.priors:
             for term in prior.terms(shape):
                 if term.unknown is not None and self.is_complex:
-                    term = term.replace(unknown=term.unknown.replace(count=2 * term.unknown.count))
+                    term = term.replace(unknown=term.unknown.counting(2 * term.unknown.count))
                 terms.append(term)
         return tuple(terms)
 
@@ -105,48 +131,45 @@ class Posterior(Factor):
             terms = tuple(term.replace(operator=OnParts(term.operator)) for term in terms)
         return Energy(terms, (2, *self.shape) if self.is_complex else self.shape)
 
-    def to_real(self, x: Any, name: str = "x") -> Array:
-        x = shaped(as_finite(x, name), self.shape, name)
-        if jnp.iscomplexobj(x) and not self.is_complex:
+    def standardised(self) -> Standardised:
+        """`as_energy` in the coordinates in which solvers work."""
+        model = Standardised.of(self.as_energy())
+        whitens = any(getattr(factor, "covariance", None) is not None for factor in self.factors)
+        if whitens and (model.origin.any() or model.expects_far):
+            with jax.enable_x64(True):  # whitening the data is the one step that rounds them
+                model = dataclasses.replace(model, exact=Standardised.of(self.as_energy()).exact)
+        return model
+
+    def to_real(self, x: Any, name: str = "x") -> np.ndarray:
+        x = shaped(as_finite(x, name, exact=True), self.shape, name)
+        if np.iscomplexobj(x) and not self.is_complex:
             raise TypeError(f"`{name}` is complex, but the unknown is real.")
-        return to_parts(x) if self.is_complex else x
+        return np.stack([x.real, x.imag]) if self.is_complex else np.asarray(x)
 
-    def from_real(self, x: Any) -> Array:
-        return from_parts(jnp.asarray(x)) if self.is_complex else jnp.asarray(x)
+    def from_real(self, x: np.ndarray) -> np.ndarray:
+        return x[0] + 1j * x[1] if self.is_complex else x
 
-    def _supports(self) -> list[tuple[Any, Any]]:
-        """The bounds that priors set. Only those priors' terms are computed."""
-        bounding = [
-            prior
-            for prior in self.priors
-            if any(map(is_bound, jax.eval_shape(lambda p: p.terms(self.shape), prior)))
-        ]
-        terms = [term for prior in bounding for term in prior.terms(self.shape)]
-        return [term.potential.support for term in terms if term.potential.support is not None]
-
-    def _check_bounds(self) -> None:
-        supports = self._supports()
+    def _check_bounds(self, supports: list[tuple[Any, Any]]) -> None:
         if supports and self.is_complex:
             raise ValueError("Bounds need a real unknown, but a likelihood makes it complex.")
-        if not any(map(is_traced, jax.tree.leaves(supports))) and any(
+        if not has_tracers(supports) and any(
             np.any(np.asarray(lower) > np.asarray(upper))
             for lower, _ in supports
             for _, upper in supports
         ):
             raise ValueError("The priors' bounds leave no value possible: `lower` exceeds `upper`.")
 
-    def _check_unknowns(self) -> None:
+    def _check_unknowns(self, energy: Energy, supports: list[tuple[Any, Any]]) -> None:
         names = [unknown.label for unknown in self.unknowns]
         if len(set(names)) < len(names):
             raise ValueError(f"Two unknowns share a name in {names}: use Unknown(name=...).")
-        for unknown in jax.eval_shape(Posterior.as_energy, self).unknowns:
-            if not unknown.count:
+        for unknown in energy.unknowns:
+            if not is_traced(unknown.count) and not unknown.count:
                 raise ValueError(
                     f"`{unknown.label}` cannot be inferred: its normaliser is not known. "
                     "That needs a transform of known rank, or some observed data."
                 )
         in_priors = _unknowns(self.priors)
-        supports = self._supports()
         cone = all(
             is_traced(bound) or np.isin(bound, (0, np.inf, -np.inf)).all()
             for bound in jax.tree.leaves(supports)
@@ -157,17 +180,39 @@ class Posterior(Factor):
                 "Positive(), its normaliser is not known. Give it a value, or drop the other prior."
             )
 
+    def _check_real_unknown(self, energy: Energy) -> None:
+        """A Function does not show whether it is meant for a complex x, but its data may."""
+        undeclared = energy.only(
+            lambda term: (
+                term.likelihood is not None
+                and term.operator.linear
+                and term.operator.complex_output
+                and any(getattr(A, "takes_complex", True) is None for A in parts_of(term.operator))
+            )
+        )
+        if self.is_complex or not undeclared.terms or has_tracers(energy):
+            return
+        with jax.ensure_compile_time_eval():
+            if has_tracers([applied(t.operator, np.zeros(self.shape)) for t in undeclared.terms]):
+                return
+            size = float(unexplained(Standardised.of(undeclared).typical))
+        if size > _UNEXPLAINED:
+            raise ValueError(
+                f"No real unknown explains these complex data: it leaves {size:.3g} times the "
+                "noise. Say what the unknown is, with Function(..., complex=True) or complex=False."
+            )
+
     def _with_typical_values(self, factor: Factor) -> Factor:
         """Centre the default hyperpriors on the scale that the data suggest."""
         if not _unknowns(factor):
             return factor
         if isinstance(factor, Measurement):
-            scale = 30 / _spread(factor)
+            scale = 30 / data_spread(factor.data, factor.observed)
         else:
             measured = [f for f in self.likelihoods if isinstance(f, Measurement)]
-            scale = 4 / _unknown_spread(measured[0]) if measured else jnp.ones(())
+            scale = 4 / unknown_spread(_plain_term(measured[0])) if measured else 1.0
         (term,) = (term for term in factor.terms(self.shape) if term.unknown is not None)
-        typical = jnp.mean(scale / term.scale) ** (1 / term.power)
+        typical = (scale / np.ones(()) / term.scale).mean() ** (1 / term.power)
         return jax.tree.map(
             lambda node: node.replace(typical=typical) if _is_unknown(node) else node,
             factor,
@@ -175,21 +220,7 @@ class Posterior(Factor):
         )
 
 
-def _spread(measurement: Measurement) -> Array:
-    seen = None if measurement.observed is None else measurement.observed > 0
-    spread = jnp.std(measurement.data, where=seen)
-    return jnp.where(spread > 0, spread, jnp.maximum(jnp.abs(measurement.data).max(), 1e-30))
-
-
-@jax.jit
-def _unknown_spread(measurement: Measurement) -> Array:
-    """Roughly how much x varies: the size of the multiple of Aᵀy that best fits the data."""
-    operator = measurement.operator
-    start = jnp.ones(operator.input_shape, complex if operator.complex_input else float)
-    output, pullback = operator.linearised(start)
-    direction = pullback(measurement.expected_output().astype(output.dtype))
-    direction /= jnp.abs(direction).max()
-    change = jax.jvp(operator, (start,), (direction,))[1]
-    fit = jnp.vdot(change, measurement.expected_output()).real / jnp.vdot(change, change).real
-    spread = jnp.abs(fit) * jnp.sqrt(jnp.mean(jnp.abs(direction) ** 2)) / 2
-    return jnp.where(spread > 0, spread, 1)
+def _plain_term(measurement: Measurement) -> Term:
+    """A square about the output that would explain the data, whatever their noise."""
+    target = measurement.expected_output()
+    return Term(Square(), measurement.operator, offset=-target, weight=measurement.observed)

@@ -14,6 +14,10 @@ from jax import Array
 __all__ = ["Absolute", "Elementwise", "Norm", "Potential", "Square", "Student"]
 
 
+_KINK_REACH = 8.0
+"""Ordinary draws stay this near a kink, so only beyond it does the kink lose its hold."""
+
+
 def squared_modulus(z: Array) -> Array:
     return z.real**2 + z.imag**2 if jnp.iscomplexobj(z) else z**2
 
@@ -84,10 +88,24 @@ class Potential(eqx.Module):
         """The precision of the Gaussian that best stands in for exp(−φ) inside a posterior."""
         return 1.0
 
+    def curvature_near(self, z: Array) -> Array | float:
+        """`curvature`, for a posterior that is known to lie about z."""
+        return self.curvature
+
+    @property
+    def mode(self) -> Array | float:
+        """About where φ is least."""
+        return 0.0
+
     @property
     def tail(self) -> Array | float:
         """The power at which exp(−φ) decays, or infinity if it is faster than any."""
         return math.inf
+
+    @property
+    def domain(self) -> tuple[float, float] | None:
+        """(lower, upper), if φ is infinite outside them and does more than that."""
+        return None
 
     @property
     def support(self) -> tuple[Array, Array] | None:
@@ -145,6 +163,9 @@ class Absolute(Potential):
     def curvature(self) -> float:
         return 0.7
 
+    def curvature_near(self, z: Array) -> Array:
+        return self.curvature / (1 + squared_modulus(z / _KINK_REACH))
+
 
 class Norm(Potential):
     """The Euclidean length along the first axis, which may be given as a tuple of arrays."""
@@ -175,6 +196,9 @@ class Norm(Potential):
     def curvature(self) -> float:
         return 0.5
 
+    def curvature_near(self, z: Any) -> Array:
+        return self.curvature / (1 + self._square(z) / _KINK_REACH**2)
+
 
 class Student(Potential):
     """(df + 1)/2 · log(1 + |z|²/df). With df = 1 it is Cauchy's log(1 + |z|²)."""
@@ -186,6 +210,9 @@ class Student(Potential):
 
     def force(self, z: Array, width: Array | float = 0.0) -> Array:
         return (self.df + 1) * z / (self.df + squared_modulus(z))
+
+    def curvature_near(self, z: Array) -> Array:
+        return self.curvature / (1 + squared_modulus(z / _KINK_REACH))
 
     @property
     def tail(self) -> Array | float:
@@ -227,14 +254,15 @@ class Counts(Potential):
     """λ − y log λ, for y counts at the rate λ."""
 
     counts: Array
+    leeway: Array | float = 0.0
+    """The share of the largest rate by which a rate of 0 may be rounded to a negative one."""
 
     convex = True
     walled = True
     smooth = False  # where nothing is counted, the minimum may lie on the wall at λ = 0
 
     def _allowed(self, rate: Array) -> Array:
-        # An FFT turns a rate of exactly 0 into rounding noise of either sign.
-        rounding = 1e-6 * jnp.max(jax.lax.stop_gradient(rate))
+        rounding = self.leeway * jnp.max(jax.lax.stop_gradient(rate))
         return jnp.where(self.counts > 0, rate > 0, rate >= -jnp.maximum(rounding, 0))
 
     def _divisor(self, rate: Array) -> Array:
@@ -263,6 +291,17 @@ class Counts(Potential):
     @property
     def curvature(self) -> Array:
         return 1 / (self.counts + 1)
+
+    def curvature_near(self, z: Array) -> Array:
+        return (self.counts + 1) / jnp.maximum(z, self.counts + 1) ** 2
+
+    @property
+    def mode(self) -> Array:
+        return self.counts + 0.5
+
+    @property
+    def domain(self) -> tuple[float, float]:
+        return 0.0, math.inf
 
 
 class AttenuatedCounts(Potential):
@@ -299,6 +338,10 @@ class AttenuatedCounts(Potential):
     @property
     def curvature(self) -> Array:
         return self.counts + 1
+
+    @property
+    def mode(self) -> Array:
+        return jnp.log(self.blank / (self.counts + 0.5))
 
 
 class Elementwise(Potential):

@@ -83,8 +83,9 @@ def test_density_is_its_formula_under_jit_grad_and_vmap(factor, x, energies):
     direction = np.random.default_rng(0).standard_normal(x.shape)
     points = np.stack([x, x + 1e-3 * direction, x - 1e-3 * direction])
     values, gradients = jax.jit(jax.vmap(jax.value_and_grad(factor.log_density)))(points)
-    np.testing.assert_allclose(values[0], -np.sum(energies), rtol=1e-5)
-    slope, rounding = (values[1] - values[2]) / 2e-3, 3e-4 * abs(values[0])
+    size = np.abs(energies).sum()  # rounding goes with the summands, which may cancel
+    np.testing.assert_allclose(values[0], -np.sum(energies), rtol=0, atol=1e-5 * size)
+    slope, rounding = (values[1] - values[2]) / 2e-3, 3e-4 * size
     np.testing.assert_allclose(np.vdot(gradients[0], direction), slope, rtol=0.02, atol=rounding)
 
 

@@ -12,6 +12,7 @@ import numpy as np
 import jaxinv as ji
 from jaxinv import plots
 from jaxinv.files.outputs import write_outputs
+from jaxinv.results.report import misfit_words
 
 _WRITING_SECONDS = 2.0
 _WRITING_SECONDS_PER_PIXEL = 3e-6
@@ -49,8 +50,7 @@ class _Budget:
         seconds = None
         if self.deadline is not None:
             seconds = max(share * (self.deadline - time.monotonic()), _LEAST_SECONDS)
-        with warnings.catch_warnings(action="ignore", category=ji.ConvergenceWarning):
-            estimate = estimator(*arguments, max_seconds=seconds, **keywords)
+        estimate = estimator(*arguments, max_seconds=seconds, **keywords)
         if "interrupted" in estimate.message:
             soon = time.monotonic() + _SECONDS_AFTER_INTERRUPT
             self.deadline = min(self.deadline or soon, soon)
@@ -88,6 +88,8 @@ def _report(best: ji.MAPEstimate, cm: ji.CMEstimate) -> list[str]:
     ]
     if not cm.converged:
         lines.append("The mean is rough and the intervals may be too narrow; a longer run helps.")
+    if misfit := misfit_words(cm.diagnostics):
+        lines.append(misfit)
     return [line.replace("`max_seconds`", "--max-seconds") for line in lines]
 
 
@@ -101,15 +103,19 @@ def reconstruct(
         print("Running until converged. Ctrl-C stops early and writes what there is.", flush=True)
     labels = ["Red: ", "Green: ", "Blue: "] if len(channels) > 1 else [""]
     key = jax.random.key(options.seed % 2**32)
-    planes, report, converged = [], [], True
+    planes, report, converged, fits = [], [], True, True
     for done, (label, problem) in enumerate(zip(labels, channels, strict=True)):
         own_key, left = jax.random.fold_in(key, done), len(channels) - done
-        best, cm = _estimates(problem, own_key, options.target_ess, budget, left)
-        lines = [label + line for line in _report(best, cm)]
+        with warnings.catch_warnings():  # the report says all that they would
+            for category in (ji.ConvergenceWarning, ji.MisfitWarning):
+                warnings.simplefilter("ignore", category)
+            best, cm = _estimates(problem, own_key, options.target_ess, budget, left)
+            lines = [label + line for line in _report(best, cm)]
+            found = best.x, cm.mean, cm.std, *cm.interval(0.95)
         print(*lines, sep="\n", flush=True)
         report += lines
         converged &= best.converged and cm.converged
-        found = best.x, cm.mean, cm.std, *cm.interval(0.95)
+        fits &= not misfit_words(cm.diagnostics)
         planes.append([np.asarray(image)[problem.frame] for image in found])
     stacked = np.stack(planes, axis=-1) if len(planes) > 1 else planes[0]
     images = dict(zip(("map", "mean", "std", "lower", "upper"), stacked, strict=True))
@@ -118,7 +124,8 @@ def reconstruct(
     figure = plots.panels(
         {**shown, **estimates, "Width of the 95% interval": width}, shared=[*shown, *estimates]
     )
-    figure.suptitle("Converged" if converged else "Not converged: treat these as rough")
+    verdict = "Converged" if fits else "Converged, but the model does not fit the data"
+    figure.suptitle(verdict if converged else "Not converged: treat these as rough")
     folder = write_outputs(options.out, images, figure, "\n".join(report), options.overwrite)
     print(f"Wrote {folder} in {time.monotonic() - options.started:.0f} s.")
     return images

@@ -11,9 +11,9 @@ import scipy.optimize
 import scipy.spatial
 from jax import Array
 
-from jaxinv.operators.general import as_pytree_function
 from jaxinv.statistics.summaries import Summary, as_probability
 from jaxinv.support.checks import as_positive
+from jaxinv.support.pytree import as_pytree_function
 
 _CANDIDATES = 64
 _MOST_WITHOUT_GRADIENT = 16

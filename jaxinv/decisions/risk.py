@@ -17,6 +17,7 @@ from jaxinv.posterior import Posterior
 from jaxinv.priors.base import Prior
 from jaxinv.statistics.summaries import Summary
 from jaxinv.support.checks import Shape, as_finite, shaped
+from jaxinv.support.clock import Clock
 
 LossLike = Loss | str | Callable[[Array, Array], Any]
 _NAMED = {"squared": Squared(), "absolute": Absolute()}
@@ -145,4 +146,10 @@ def bayes_risk(
         estimate = estimator(_with_simulated_data(posterior, noise_key, x), own_key)
         return loss(x, _as_unknown(estimate, posterior.shape, "estimator(posterior, key)"))
 
-    return Risk(np.array([trial(index) for index in range(trials)]))
+    found = []
+    with Clock() as clock:  # an estimator takes Ctrl-C in good order, and would hide it
+        for index in range(trials):
+            found.append(trial(index))
+            if clock.interrupted:
+                raise KeyboardInterrupt
+    return Risk(np.array(found))

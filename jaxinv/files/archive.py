@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import math
 import os
 import secrets
 import shutil
@@ -18,6 +19,8 @@ import numpy as np
 FORMAT = 1
 _CONTENTS = "contents.json"
 _ARRAY = "$array"
+_MOST_DEFLATION = 1032
+"""The limit of ZIP's method, should a user have compressed the file."""
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, tokenize.TokenError, SyntaxError, EOFError),
     *(KeyError, TypeError, ValueError, RuntimeError, OSError),
@@ -97,11 +100,24 @@ def undamaged(path: Path, kind: str) -> Iterator[None]:
         ) from None
 
 
-def _unpack(archive: zipfile.ZipFile) -> dict[str, Any]:
+def _require_room(file: IO[bytes], size: int) -> None:
+    """NumPy allocates what a header declares before it reads, so that is checked first."""
+    wide = np.lib.format.read_magic(file) != (1, 0)
+    read_header = (
+        np.lib.format.read_array_header_2_0 if wide else np.lib.format.read_array_header_1_0
+    )
+    shape, _, dtype = read_header(file)
+    if math.prod(shape) * dtype.itemsize > size:
+        raise ValueError(f"an array of shape {shape} is declared in {size} bytes")
+    file.seek(0)
+
+
+def _unpack(archive: zipfile.ZipFile, most_bytes: int) -> dict[str, Any]:
     def array(node: dict[str, Any]) -> Any:
         if not isinstance(node.get(_ARRAY), str):
             return node
         with archive.open(node[_ARRAY]) as file:
+            _require_room(file, min(archive.getinfo(node[_ARRAY]).file_size, most_bytes))
             found = np.lib.format.read_array(file, allow_pickle=False)
             if file.read(1):  # the checksum is compared only at a member's end
                 raise ValueError(f"{node[_ARRAY]} is longer than its array")
@@ -112,7 +128,7 @@ def _unpack(archive: zipfile.ZipFile) -> dict[str, Any]:
 
 def read(path: Path, kind: str) -> dict[str, Any]:
     with path.open("rb") as stream, undamaged(path, kind), zipfile.ZipFile(stream) as archive:
-        contents = _unpack(archive)
+        contents = _unpack(archive, _MOST_DEFLATION * path.stat().st_size)
         found, version = contents["jaxinv"], contents["format"]
     if version != FORMAT:
         raise ValueError(f"{path} has format {version}, not {FORMAT}: upgrade jaxinv to read it.")

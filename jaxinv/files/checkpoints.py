@@ -11,6 +11,7 @@ from jax.experimental import multihost_utils
 
 from jaxinv.files import archive
 from jaxinv.files.records import digest, traced_digest
+from jaxinv.model.coordinates import Standardised
 from jaxinv.model.energy import Energy
 from jaxinv.sampling.driver import Request
 from jaxinv.support.environment import current_environment
@@ -23,7 +24,9 @@ _MOST_OFFERS = 64
 """Between saves, with several processes. Offers come at least every few seconds."""
 
 
-def _identity(energy: Energy, key: Array, start: Array, request: Request) -> dict[str, Any]:
+def _identity(
+    model: Standardised, key: Array, starts: list[Array], request: Request
+) -> dict[str, Any]:
     """All that shapes the chains, under the words in which a difference is reported."""
 
     def densities(energy: Energy, x: Array) -> Any:
@@ -34,15 +37,15 @@ def _identity(energy: Energy, key: Array, start: Array, request: Request) -> dic
     def tracked(x: Array) -> Any:
         return {name: function(x) for name, function in request.functions.items()}
 
-    environment = current_environment()
+    environment, energy, start = current_environment(), model.energy, starts[0]
     return {
         "model or data": [
-            digest(*jax.tree.leaves(energy)),
+            digest(*jax.tree.leaves((energy, model.origin, model.unit, model.parameter_units))),
             traced_digest(densities, energy, start),
             [unknown.label for unknown in energy.unknowns],
         ],
         "`key`": np.asarray(jax.random.key_data(key)).tolist(),
-        "`x0`": digest(start),
+        "`x0`": digest(*starts),
         "`method`": request.method,
         "`chains`": request.chains,
         "`keep`": request.keep,
@@ -64,13 +67,13 @@ class Checkpoint:
     """The driver's `Store`, in one file. `target_ess` may change, which continues a run."""
 
     def __init__(
-        self, path: Any, energy: Energy, key: Array, start: Array, request: Request
+        self, path: Any, model: Standardised, key: Array, starts: list[Array], request: Request
     ) -> None:
         self.path = archive.as_path(path, "checkpoint")
         self._writes = jax.process_index() == 0
         if self._writes:
             archive.prepare(self.path)
-        self._identity = _identity(energy, key, start, request)
+        self._identity = _identity(model, key, starts, request)
         self._offers = 0
         self._due_offer, self._due_time = 0, -np.inf
 

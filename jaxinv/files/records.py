@@ -11,6 +11,8 @@ import jax
 import numpy as np
 from jax.extend import core
 
+from jaxinv.support.pytree import SplitFunction
+
 
 def record(node: Any) -> Any:
     """The model as nested plain values and arrays. Of a function, only the name is data."""
@@ -24,12 +26,17 @@ def record(node: Any) -> Any:
         return [record(item) for item in node]
     if isinstance(node, Mapping):
         return {str(name): record(item) for name, item in node.items()}
+    if isinstance(node, SplitFunction):
+        return record(node.joined())
+    if callable(node) and hasattr(node, "__name__") and not dataclasses.is_dataclass(node):
+        return {"function": node.__name__}
     if isinstance(node, functools.partial):
         name = getattr(node.func, "__name__", type(node.func).__name__)
         return {"function": name, "args": record(node.args), "keywords": record(node.keywords)}
     description = {"class": f"{type(node).__module__}.{type(node).__qualname__}"}
     if dataclasses.is_dataclass(node):
-        description |= {f.name: record(getattr(node, f.name)) for f in dataclasses.fields(node)}
+        names = (field.name for field in dataclasses.fields(node) if field.name[0] != "_")
+        description |= {name: record(getattr(node, name)) for name in names}
     return description
 
 

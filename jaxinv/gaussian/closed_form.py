@@ -9,31 +9,36 @@ import jax
 import numpy as np
 
 from jaxinv import likelihoods
-from jaxinv.gaussian.factorise import factorise, is_gaussian
+from jaxinv.gaussian.driver import centred_form
+from jaxinv.gaussian.factorise import is_gaussian
 from jaxinv.gaussian.forms import Form
+from jaxinv.model.coordinates import Standardised
 from jaxinv.model.energy import Energy
+from jaxinv.model.fitting import is_measured
 from jaxinv.model.propriety import require_proper, require_proper_prior
 from jaxinv.posterior import Posterior
 
 _LARGEST_COVARIANCE = 16_384
 
 
-def _factorised(energy: Energy) -> Form:
-    form = factorise(energy)
+def _factorised(model: Standardised) -> tuple[Standardised, Form]:
+    model, form = centred_form(model)
     if form is None:
         raise ValueError(
-            f"With {energy.size} unknowns, many data and no periodic structure, this model has no "
-            "affordable closed form. `cm_estimate` still gives its mean, sd and draws."
+            f"With {model.exact.size} unknowns, many data and no periodic structure, this model "
+            "has no affordable closed form. `cm_estimate` still gives its mean, sd and draws."
         )
-    if form.doubt:
-        raise ValueError(f"No closed form can be trusted: {form.doubt}.")
-    return form
+    if doubt := form.doubt or model.too_coarse():
+        raise ValueError(f"No closed form can be trusted: {doubt}.")
+    return model, form
 
 
-def _log_integral(energy: Energy, form: Form) -> float:
-    """log ∫ exp(−energy)."""
+def _log_integral(model: Standardised, form: Form) -> float:
+    """log ∫ exp(−energy) dx."""
+    energy = model.energy
     least = float(jax.jit(Energy.value)(energy, form.mean.reshape(energy.shape)))
-    return (energy.size * math.log(2 * math.pi) - form.log_determinant) / 2 - least
+    volume = energy.size * (math.log(2 * math.pi) / 2 + math.log(model.unit))
+    return volume - form.log_determinant / 2 - least
 
 
 def _log_normaliser(likelihood: Any) -> float:
@@ -54,8 +59,12 @@ class ClosedForm:
     """A Gaussian posterior, in float64. A complex unknown has its two parts stacked first."""
 
     _posterior: Posterior
-    _energy: Energy
+    _model: Standardised
     _form: Form
+
+    @property
+    def _energy(self) -> Energy:
+        return self._model.energy
 
     @property
     def method(self) -> str:
@@ -64,11 +73,11 @@ class ClosedForm:
 
     @property
     def mean(self) -> np.ndarray:
-        return self._form.mean.reshape(self._energy.shape)
+        return self._model.to_x(self._form.mean.reshape(self._energy.shape))
 
     @property
     def std(self) -> np.ndarray:
-        return np.sqrt(self._form.variance).reshape(self._energy.shape)
+        return self._model.unit * np.sqrt(self._form.variance).reshape(self._energy.shape)
 
     @functools.cached_property
     def covariance(self) -> np.ndarray:
@@ -77,35 +86,36 @@ class ClosedForm:
             raise ValueError(
                 f"`covariance` is limited to {_LARGEST_COVARIANCE} unknowns. Use `covariance_with`."
             )
-        return self._form.times_covariance(np.eye(self._energy.size))
+        return self._model.unit**2 * self._form.times_covariance(np.eye(self._energy.size))
 
     def covariance_with(self, weights: Any) -> np.ndarray:
         """The covariance of each unknown with Σ weights · x; both are shaped like `mean`."""
         weights = np.asarray(weights, float)
         if weights.shape != self._energy.shape:
             raise ValueError(f"`weights` has shape {weights.shape}, not {self._energy.shape}.")
-        return self._form.times_covariance(weights.ravel()).reshape(weights.shape)
+        products = self._form.times_covariance(weights.ravel())
+        return self._model.unit**2 * products.reshape(weights.shape)
 
     @functools.cached_property
     def log_evidence(self) -> float:
         """The log-density of the data, with x integrated out. It needs a proper prior."""
         measured = self._posterior.likelihoods
         normalisers = sum(map(_log_normaliser, measured))
-        prior = Energy(self._energy.terms[len(measured) :], self._energy.shape)
-        require_proper_prior(prior, "the model has no evidence")
-        joint = _log_integral(self._energy, self._form)
-        return joint - _log_integral(prior, _factorised(prior)) - normalisers
+        prior = Standardised.of(self._posterior.as_energy().without(is_measured))
+        require_proper_prior(prior.energy, "the model has no evidence")
+        joint = _log_integral(self._model, self._form)
+        return joint - _log_integral(*_factorised(prior)) - normalisers
 
 
 def closed_form(posterior: Posterior) -> ClosedForm:
     """The exact posterior for linear operators, Gaussian noise and Gaussian priors."""
     if not isinstance(posterior, Posterior):
         raise TypeError(f"`posterior` must be a Posterior, not {type(posterior).__name__}.")
-    energy = jax.jit(Posterior.as_energy)(posterior)
-    if not is_gaussian(energy):
+    model = posterior.standardised()
+    if not is_gaussian(model.energy):
         raise ValueError(
             "`posterior` is not Gaussian: that needs linear operators, Gaussian noise, Gaussian or "
             "Smoothness priors, and no Unknown. Use `cm_estimate`."
         )
-    require_proper(energy)
-    return ClosedForm(posterior, energy, _factorised(energy))
+    require_proper(model.energy)
+    return ClosedForm(posterior, *_factorised(model))

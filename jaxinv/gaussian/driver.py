@@ -10,11 +10,13 @@ import numpy as np
 from jax import Array
 
 from jaxinv.gaussian.factorise import factorise
+from jaxinv.gaussian.forms import Form
 from jaxinv.gaussian.iterative import Solver, Unsolved
 from jaxinv.gaussian.tally import Tally
-from jaxinv.model.energy import Energy
-from jaxinv.optimisation.driver import Minimum
-from jaxinv.sampling.driver import Outcome, Request, Store, generator
+from jaxinv.model.coordinates import MOST_ORIGINS, Standardised, working_dtype
+from jaxinv.optimisation.driver import Minimum, recentred
+from jaxinv.sampling.driver import Outcome, Request, Store, generator, in_coordinates
+from jaxinv.sampling.verdict import TRUSTED_ESS
 from jaxinv.statistics.marginals import Normal
 from jaxinv.statistics.summaries import Summary
 from jaxinv.support.clock import Clock
@@ -24,13 +26,35 @@ _BATCH_ELEMENTS = 2**18
 _BATCHES = 4, 256
 
 
-def solve_for_minimum(energy: Energy) -> Minimum | None:
+def centred_form(model: Standardised) -> tuple[Standardised, Form | None]:
+    """The posterior in a form that needs no iterations, about an origin near its mean."""
+    form = factorise(model.energy)
+    for _ in range(MOST_ORIGINS):
+        if form is None or not model.is_far(form.mean):
+            break
+        model = model.about(model.to_x(form.mean.reshape(model.exact.shape)))
+        form = factorise(model.energy)
+    return model, form
+
+
+def solve_for_minimum(model: Standardised) -> tuple[Standardised, Minimum] | None:
     """The mean, which is the minimum too, if it can be had without iterating."""
-    form = factorise(energy)
+    model, form = centred_form(model)
     if form is None:
         return None
-    x = jax.device_put(form.mean.reshape(energy.shape).astype(jax.dtypes.canonicalize_dtype(float)))
-    return Minimum(x, 0, METHOD, None, form.doubt)
+    x = jax.device_put(form.mean.reshape(model.exact.shape).astype(working_dtype()))
+    return model, Minimum(x, 0, METHOD, None, form.doubt or model.too_coarse())
+
+
+def _iterated_mean(model: Standardised, start: Array, clock: Clock) -> tuple:
+    """(model, solver, mean, failure), about an origin near the mean."""
+    for left in reversed(range(MOST_ORIGINS)):
+        solver = Solver(model.energy, start, clock)
+        mean, failure = solver.mean()
+        if clock.expired or not (left and model.is_far(mean)):
+            break
+        model, start = recentred(model, mean)  # type: ignore[arg-type]
+    return model, solver, mean, failure
 
 
 @jax.jit
@@ -106,20 +130,25 @@ def _solved_draws(solver: Solver, rng: np.random.Generator, count: int) -> np.nd
 
 
 def sample_gaussian(
-    energy: Energy, key: Array, start: Array, request: Request, clock: Clock, store: Store | None
+    model: Standardised,
+    key: Array,
+    starts: list[Array],
+    request: Request,
+    clock: Clock,
+    store: Store | None,
 ) -> Outcome:
     """The mean is exact. So is the sd, unless only conjugate gradients can solve the model."""
-    form, wanted = factorise(energy), math.ceil(request.target_ess)
+    (model, form), wanted = centred_form(model), math.ceil(request.target_ess)
     if form is None:
-        solver = Solver(energy, start, clock)
-        mean, failure = solver.mean()
+        wanted = max(wanted, TRUSTED_ESS)
+        model, solver, mean, failure = _iterated_mean(model, starts[0], clock)
         deviations: Callable = functools.partial(_solved_draws, solver)
         needed, wanted = wanted, 0 if failure else wanted
     else:
-        mean, failure = form.mean.reshape(energy.shape).astype(start.dtype), form.doubt
+        mean, failure = form.mean.reshape(model.exact.shape).astype(working_dtype()), form.doubt
         deviations, needed = form.deviations, wanted if request.functions else 0
         wanted = max(needed, request.keep)
-    draws = _Draws(mean, key, request)
+    draws = _Draws(mean, key, in_coordinates(request, model))
     if store and (saved := store.load()) is not None:
         draws.restore(saved)
     # A solve may take long, so its batches are short.
@@ -148,5 +177,5 @@ def sample_gaussian(
     }
     diagnostics = {"draws": count} | ({} if form else {"iterations": solver.iterations})
     return Outcome(
-        {"x": x} | tracked, METHOD, failure, {k: float(v) for k, v in diagnostics.items()}
+        model, {"x": x} | tracked, METHOD, failure, {k: float(v) for k, v in diagnostics.items()}
     )

@@ -9,6 +9,7 @@ from jax import Array
 
 from jaxinv.gaussian.forms import Conditioned, Dense, Form, Independent, RandomWalk, Stationary
 from jaxinv.model.energy import Energy, Term
+from jaxinv.model.propriety import counted, counted_outputs
 from jaxinv.operators import Differences
 from jaxinv.operators.explicit import HostMatrix, as_dense, host_matrix
 
@@ -31,13 +32,18 @@ def _outputs(term: Term) -> int:
 def _least_squares(term: Term) -> tuple[HostMatrix, np.ndarray]:
     """Real (rows, target), with the term equal to ½ ‖rows x − target‖²."""
 
+    kept = np.flatnonzero(counted_outputs(term))
+
     def flat(given: Array | float | None, default: float) -> np.ndarray:
         values = default if given is None else np.asarray(given)
-        return np.broadcast_to(values, term.operator.output_shape).ravel()
+        return np.broadcast_to(values, term.operator.output_shape).ravel()[kept]
 
     scale = flat(term.scale, 1) * np.sqrt(flat(term.weight, 1), dtype=float)
     offset = flat(term.offset, 0)
-    rows, target = scipy.sparse.diags_array(scale) @ host_matrix(term.operator), -scale * offset
+    rows, target = (
+        scipy.sparse.diags_array(scale) @ host_matrix(term.operator, kept),
+        -scale * offset,
+    )
     if term.operator.complex_output:
         return np.concatenate([rows.real, rows.imag]), np.concatenate([target.real, target.imag])
     return rows, target
@@ -81,11 +87,14 @@ def _structured(energy: Energy) -> Form | None:
 
 
 def _in_data_space(energy: Energy) -> Form | None:
+    def data(term: Term) -> int:
+        return round(_outputs(term) * np.mean(counted(term)))
+
     def is_few(term: Term) -> bool:
-        return 2 * _outputs(term) <= energy.size
+        return 2 * data(term) <= energy.size
 
     few, rest = energy.only(is_few), energy.without(is_few)
-    count = sum(map(_outputs, few.terms))
+    count = sum(map(data, few.terms))
     if not (rest.terms and 0 < count <= min(_MOST_DATA, _MOST_DENSE_ELEMENTS // energy.size)):
         return None
     if (prior := _structured(rest)) is None:

@@ -26,7 +26,7 @@ class Tally(NamedTuple):
     @classmethod
     def framed_by(cls, values: np.ndarray) -> "Tally":
         """An empty tally, for draws like these."""
-        origin, spread = values.mean(0), values.std(0)
+        origin, spread = values.mean(0), values.std(0, dtype=float).astype(values.dtype)
         scale = np.where(spread > 0, spread, np.where(origin != 0, 1e-3 * np.abs(origin), 1))
         counts = np.zeros((origin.size, histogram_layout(origin.size)[0]), np.uint32)
         zero = np.zeros(origin.shape)

@@ -38,9 +38,18 @@ class Term(eqx.Module):
     unknown: Unknown | None = None
     """A parameter θ that is yet to multiply `scale` by θ ** `power`."""
     power: float = eqx.field(static=True, default=1.0)
+    box: bool = eqx.field(static=True, default=False)
+    """Whether the potential's support is a box for x itself, with no operator or scale."""
+    likelihood: int | None = eqx.field(static=True, default=None)
+    """The place, among a posterior's likelihoods, of the one that gave this term."""
 
     def replace(self, **changes: Any) -> "Term":
         return dataclasses.replace(self, **changes)
+
+    def map_parameters(self, function: Callable[[Any], Any]) -> "Term":
+        """With `function` applied to each array that may have one entry for each output."""
+        fields = {name: getattr(self, name) for name in ("potential", "scale", "offset", "weight")}
+        return self.replace(**jax.tree.map(function, fields))
 
     def scaled_by(self, parameter: Array | Unknown, power: float = 1.0) -> "Term":
         if isinstance(parameter, Unknown):
@@ -98,6 +107,17 @@ class Term(eqx.Module):
         """The typical second derivative with respect to A's output."""
         return jnp.asarray(self.weighted(self.scale**2 * self.potential.curvature))
 
+    def curvature_near(self, output: Array) -> Array:
+        """`curvature`, where A's output is known to lie about `output`."""
+        own = self.potential.curvature_near(self.argument(output))
+        return jnp.asarray(self.weighted(self.scale**2 * own))
+
+    @property
+    def target(self) -> Array:
+        """About the output of A at which the term is least."""
+        least = self.potential.mode / self.scale
+        return least if self.offset is None else least - self.offset  # type: ignore[return-value]
+
     def value(self, x: Array) -> Array:
         return self.values(self.operator(x)).sum()
 
@@ -116,7 +136,8 @@ class Term(eqx.Module):
     def slack(self, output: Array, anchor: Array, slope: Array) -> Array:
         """How far the term at `output` lies above its tangent at `anchor`, of the given slope."""
         step = output - anchor
-        return self.output_change(anchor, step) - jnp.sum((slope.conj() * step).real)
+        rise = 0 if is_constraint(self) else self.output_change(anchor, step)
+        return rise - jnp.sum((slope.conj() * step).real)
 
     def stiffness(self, x: Array) -> Array:
         """Aᵀ diag(curvature) A x: the Hessian's product with x, if the term is quadratic."""
@@ -134,18 +155,27 @@ class Term(eqx.Module):
     def centred(self, centre: Array) -> "Term":
         """The term as a function of x − centre, whose rounding errors shrink with it."""
         if not self.operator.linear:
-            return self.replace(operator=_Shifted(self.operator, centre))
+            return self.replace(operator=Shifted(self.operator, centre))
         output = self.operator(centre)
         return self.replace(offset=output if self.offset is None else output + self.offset)
 
 
-class _Shifted(Wrapper):
-    """A nonlinear operator, as a function of x − centre."""
+class Shifted(Wrapper):
+    """A black box in other coordinates: `factor · operator(centre + unit · x)`."""
 
-    centre: Array
+    centre: Any
+    unit: Any = 1.0
+    factor: Any = 1.0
 
     def apply(self, x: Array) -> Array:
-        return self.operator(self.centre + x)
+        return self.factor * self.operator(self.centre + self.unit * x)
+
+    def apply_adjoint(self, y: Array) -> Array:
+        return self.factor * self.unit * self.operator.adjoint(y)
+
+    @property
+    def complex_output(self) -> bool:
+        return self.operator.complex_output
 
 
 class Energy(eqx.Module):
@@ -181,6 +211,14 @@ class Energy(eqx.Module):
     @property
     def bounded(self) -> bool:
         return any(map(is_bound, self.terms))
+
+    @property
+    def linear(self) -> bool:
+        return all(term.operator.linear for term in self.terms)
+
+    @property
+    def walled(self) -> bool:
+        return any(term.potential.walled for term in self.terms)
 
     @property
     def opaque(self) -> bool:
@@ -238,4 +276,10 @@ class Energy(eqx.Module):
 
 
 def is_bound(term: Term) -> bool:
+    """Whether the term is a box for x itself."""
+    return term.box
+
+
+def is_constraint(term: Term) -> bool:
+    """Whether the term does nothing but confine its operator's output."""
     return term.potential.support is not None

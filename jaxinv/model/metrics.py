@@ -15,7 +15,8 @@ import scipy.linalg
 import scipy.ndimage
 from jax import Array
 
-from jaxinv.model.energy import Energy, Term
+from jaxinv.model.energy import Energy, Term, total
+from jaxinv.model.widths import Precisions, is_even, precisions, uneven_scales, wall_precision
 from jaxinv.operators.base import Composition, Operator
 from jaxinv.operators.convolution import from_fourier, to_fourier
 from jaxinv.operators.general import matmul
@@ -24,6 +25,8 @@ from jaxinv.support.checks import Shape
 _ALWAYS_DENSE = 128
 _DENSE_WITHOUT_STRUCTURE = 2500
 _LARGEST_JACOBIAN = 10**8
+
+_wall_precision = jax.jit(wall_precision)
 
 
 class Metric(eqx.Module):
@@ -128,7 +131,10 @@ class FourierMetric(Metric):
     def refitted(self, moves: np.ndarray, pulls: np.ndarray) -> "FourierMetric":
         gain, scales = np.asarray(self.gain), None
         if self.scales is not None:
-            scales = _balance(*(_local_power(rows) for rows in (moves, pulls)))
+            scales = np.asarray(
+                self.scales
+            )  # only the correction is smoothed, so spikes stay sharp
+            scales = scales * _balance(_local_power(moves / scales), _local_power(pulls * scales))
             scales = (scales / np.exp(np.log(scales).mean())).astype(gain.dtype)
             moves, pulls = moves / scales, pulls * scales
         # A taper keeps the jump between opposite edges from leaking into every frequency.
@@ -192,6 +198,19 @@ def fourier_gain(energy: Energy, x: Array) -> Array:
 
 
 @jax.jit
+def _scaled_gain(energy: Energy, x: Array, found: Precisions, scales: Array) -> Array:
+    """`fourier_gain` for x / scales, in which each term counts by its share of the diagonal."""
+
+    def spectrum(term: Term, diagonal: Array) -> Array:
+        own = term.gram_spectrum(x, energy.grid)
+        return jnp.nan_to_num(own / own.mean()) * jnp.mean(scales**2 * diagonal)
+
+    rest = jnp.maximum(found.whole - total(found.by_term), 0)
+    flat = jnp.mean(scales**2 * rest) + jnp.zeros_like(to_fourier(x, energy.grid).real)
+    return jax.lax.rsqrt(floored(total(map(spectrum, energy.terms, found.by_term), flat)))
+
+
+@jax.jit
 def weighted_jacobian(term: Term, x: Array) -> Array:
     """Rows J with JᵀJ the term's typical Hessian; for an opaque term, the Hessian itself."""
     if term.potential.opaque:
@@ -204,8 +223,10 @@ def weighted_jacobian(term: Term, x: Array) -> Array:
     return jax.jacfwd(output)(x).reshape(-1, x.size)
 
 
-def _dense_metric(energy: Energy, x: Array) -> DenseMetric:
+def _dense_metric(energy: Energy, x: Array, walls: bool) -> DenseMetric:
     hessian = np.zeros((energy.size, energy.size))
+    if walls and energy.bounded:
+        hessian += np.diag(np.ravel(_wall_precision(energy, x)))
     for term in energy.terms:
         rows = np.nan_to_num(np.asarray(weighted_jacobian(term, x), np.float64), posinf=0, neginf=0)
         if not term.potential.opaque:
@@ -235,9 +256,25 @@ def is_small(energy: Energy) -> bool:
     return energy.size <= limit and outputs * energy.size <= _LARGEST_JACOBIAN
 
 
-def structural_metric(energy: Energy, x: Array, *, per_pixel: bool = False) -> Metric:
-    """The metric that the model's operators and typical curvatures suggest near x."""
+def structural_metric(energy: Energy, x: Array, *, walls: bool = False) -> Metric:
+    """The metric that the model's operators and typical curvatures suggest near x.
+
+    With `walls`, it is for a sampler, whose draws a bound may squeeze.
+    """
     if is_small(energy):
-        return _dense_metric(energy, x)
-    scales = jnp.asarray(np.ones(energy.shape, x.dtype)) if per_pixel else None
+        return _dense_metric(energy, x, walls)
+    # A black box's curvature at one point is no guide to its widths.
+    if not energy.opaque and (not is_even(energy) or (walls and energy.bounded)):
+        found = precisions(energy, x, walls)
+        if (scales := uneven_scales(found.whole)) is not None:
+            gain = _scaled_gain(energy, x, found, scales)
+            return FourierMetric(energy.shape, gain, jnp.asarray(scales), energy.grid)
+    return FourierMetric(energy.shape, fourier_gain(energy, x), None, energy.grid)
+
+
+def with_scales(metric: Metric, wanted: bool, energy: Energy, x: Array) -> Metric:
+    """The metric with or without a scale for each element, whatever the values of the model."""
+    if not isinstance(metric, FourierMetric) or wanted == (metric.scales is not None):
+        return metric
+    scales = jnp.asarray(np.ones(energy.shape, x.dtype)) if wanted else None
     return FourierMetric(energy.shape, fourier_gain(energy, x), scales, energy.grid)

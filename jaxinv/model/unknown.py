@@ -4,11 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxinv.operators.general import as_pytree_function
 from jaxinv.support.checks import as_positive
+from jaxinv.support.pytree import as_pytree_function, replaced
 
 _DEFAULT_LOG_SD = 4.0
 
@@ -25,7 +26,7 @@ class Unknown(eqx.Module):
     name: str | None = eqx.field(static=True)
     typical: Array | None
     """The default prior's median, and where inference starts. The posterior sets it."""
-    count: int = eqx.field(static=True)
+    count: Any
     """How many dimensions the parameter scales: the density carries scale ** count."""
 
     def __init__(self, prior: Any = None, *, name: str | None = None) -> None:
@@ -35,13 +36,19 @@ class Unknown(eqx.Module):
         self.prior = None if prior is None else as_pytree_function(prior, "prior")
         self.name = name
         self.typical = None
-        self.count = 0
+        self.count = None
 
     def replace(self, **changes: Any) -> "Unknown":
-        changed = Unknown()
-        for field, value in (vars(self) | changes).items():
-            object.__setattr__(changed, field, value)
-        return changed
+        return replaced(self, **changes)
+
+    def counting(self, dimensions: Any) -> "Unknown":
+        """With `count` set. None, for a rank that is not known, makes it 0."""
+        return self.replace(count=0.0 if dimensions is None else 1.0 * dimensions)
+
+    def relative(self) -> "Unknown":
+        """The same parameter, in units of its typical value."""
+        prior = self.prior and jax.tree_util.Partial(_of_multiple, self.prior, self.typical)
+        return self.replace(prior=prior, typical=1.0)
 
     @property
     def label(self) -> str:
@@ -55,8 +62,12 @@ class Unknown(eqx.Module):
         return -((jnp.log(value / self.typical) / _DEFAULT_LOG_SD) ** 2) / 2 - jnp.log(value)
 
 
+def _of_multiple(function: Callable[[Array], Array], unit: Array, value: Array) -> Array:
+    return function(unit * value)
+
+
 def as_parameter(value: Any, name: str) -> Array | Unknown:
     """A positive number or array, or an Unknown that takes the argument's name by default."""
     if isinstance(value, Unknown):
         return value.replace(name=value.name or name)
-    return as_positive(value, name)
+    return as_positive(value, name, exact=True)

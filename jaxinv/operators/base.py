@@ -3,7 +3,7 @@
 import abc
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
@@ -12,9 +12,11 @@ import numpy as np
 from jax import Array
 
 from jaxinv.support.checks import Shape, as_inexact, shaped
-from jaxinv.support.pytree import Pytree
+from jaxinv.support.pytree import Pytree, replaced
 
 _SPECTRUM_PROBES = 16
+ORDINARY_GAIN = 2.0**16
+"""Gains between this and its inverse can be squared, and summed, with no thought of overflow."""
 
 
 class Link(NamedTuple):
@@ -27,7 +29,10 @@ class Link(NamedTuple):
     values: tuple[Array, ...]
     slopes: tuple[Array | float, ...]
     pick: Callable[[Array], Array] | None = None
-    """Lines up an array shaped like the output with the unknowns, if the operator can."""
+    """Lines up an array shaped like the output with the unknowns, if the operator can.
+
+    For a group, its parts are stacked first.
+    """
 
 
 class Operator(Pytree):
@@ -46,6 +51,9 @@ class Operator(Pytree):
     else:
         input_shape: eqx.AbstractVar[Shape]
         output_shape: eqx.AbstractVar[Shape]
+
+    proportional_to: ClassVar[str | None] = None
+    """The name of the array to which the operator is proportional, if there is one."""
 
     @abc.abstractmethod
     def apply(self, x: Array) -> Array:
@@ -93,6 +101,10 @@ class Operator(Pytree):
             raise TypeError("`@` composes two operators; apply one to an array with A(x).")
         return Composition(self, inner)
 
+    def after(self, inner: "Operator") -> "Operator":
+        """`self @ inner` in its simplest form, for shapes that are known to fit."""
+        return Composition(self, inner)
+
     @property
     def linear(self) -> bool:
         return True
@@ -119,6 +131,11 @@ class Operator(Pytree):
     @property
     def circulant(self) -> bool:
         """Whether AᵀA is exactly the Fourier multiplier `gram_spectrum(input_shape)`."""
+        return False
+
+    @property
+    def shift_invariant(self) -> bool:
+        """Whether A itself is a Fourier multiplier, which says more than `circulant`."""
         return False
 
     @property
@@ -150,9 +167,42 @@ class Operator(Pytree):
         """
         return None
 
+    def frozen(self) -> "Operator":
+        """The operator with what follows from its arrays worked out, for use in compiled loops.
+
+        Only solvers hold such copies, so nothing goes stale when a user changes an array.
+        """
+        return jax.tree.map(
+            lambda part: part.frozen() if isinstance(part, Operator) else part,
+            self,
+            is_leaf=lambda part: isinstance(part, Operator) and part is not self,
+        )
+
+    def normalised(self) -> tuple["Operator", float]:
+        """(B, gain) with A = gain · B, where B is free of extreme units."""
+        if self.proportional_to is None:
+            return self, 1.0
+        array = np.asarray(getattr(self, self.proportional_to))
+        gain = extreme_gain(np.abs(array).max(initial=0))
+        return self if gain == 1 else replaced(self, **{self.proportional_to: array / gain}), gain
+
+    def unmasked(self) -> tuple["Operator", np.ndarray | None]:
+        """(B, mask) with A(x) = B(x)[mask], if the last thing that A does is to select."""
+        return self, None
+
     def colours(self, grouped: bool) -> np.ndarray:
         """Small whole numbers, shaped like x, that differ between unknowns that share a link."""
         return np.zeros(self.input_shape, np.uint8)
+
+
+def power_of_two(value: float) -> float:
+    """The nearest one, by which numbers are divided without rounding; 1 if there is none."""
+    return 2.0 ** round(math.log2(value)) if 0 < value < math.inf else 1.0
+
+
+def extreme_gain(size: float) -> float:
+    """A factor that brings `size` near 1, or 1 if it is near enough."""
+    return 1.0 if 1 / ORDINARY_GAIN < size < ORDINARY_GAIN else power_of_two(size)
 
 
 def white_noise(key: Array, like: Array) -> Array:
@@ -242,14 +292,29 @@ class Composition(Operator):
 
     @property
     def circulant(self) -> bool:
-        same_grid = self.inner.output_shape == self.input_shape
-        return self.outer.circulant and self.inner.circulant and same_grid
+        return self.outer.circulant and self.inner.shift_invariant
+
+    @property
+    def shift_invariant(self) -> bool:
+        return self.outer.shift_invariant and self.inner.shift_invariant
 
     @property
     def under_spectrum(self) -> bool:
         return self.circulant or (self.outer.pointwise and self.inner.under_spectrum)
 
     def gram_spectrum(self, grid: Shape) -> Array:
-        if self.circulant or self.outer.pointwise:
+        if self.circulant:
             return self.outer.gram_spectrum(grid) * self.inner.gram_spectrum(grid)
+        if self.outer.pointwise:
+            squares = self.outer.apply_gram(jnp.ones(self.outer.input_shape))
+            return squares.real.max() * self.inner.gram_spectrum(grid)
         return super().gram_spectrum(grid)
+
+    def normalised(self) -> tuple[Operator, float]:
+        outer, outer_gain = self.outer.normalised()
+        inner, inner_gain = self.inner.normalised() if outer.linear else (self.inner, 1.0)
+        return Composition(outer, inner), outer_gain * inner_gain
+
+    def unmasked(self) -> tuple[Operator, np.ndarray | None]:
+        outer, mask = self.outer.unmasked()
+        return (self, None) if mask is None else (outer.after(self.inner), mask)

@@ -20,6 +20,7 @@ from jaxinv.support.checks import (
     is_nonnegative,
     is_traced,
 )
+from jaxinv.support.pytree import replaced
 
 
 def fast_grid(shape: Shape) -> Shape:
@@ -60,44 +61,56 @@ class Convolution(Operator):
     than the data, as the scene is larger than a photograph.
     """
 
+    proportional_to = "psf"
+
     psf: Array
-    transfer: Array
     boundary: str = eqx.field(static=True)
-    signed: bool = eqx.field(static=True)
-    _reflective: bool = eqx.field(static=True)
+    _transfer: Array | None
+    _signed: bool | None = eqx.field(static=True)
+    _symmetric: bool | None = eqx.field(static=True)
     grid: Shape = eqx.field(static=True)
     input_shape: Shape = eqx.field(static=True)
     output_shape: Shape = eqx.field(static=True)
 
     def __init__(self, psf: Any, shape: ShapeLike, *, boundary: str) -> None:
-        self.psf = as_real(psf, "psf")
+        self.psf = as_real(psf, "psf", exact=True)
         self.boundary = as_choice(boundary, ("periodic", "reflect", "zero", "valid"), "boundary")
-        self.signed = not is_nonnegative(self.psf)
+        self._transfer = self._signed = self._symmetric = None
         self.input_shape = self.output_shape = shape = as_shape(shape)
         if self.psf.ndim != len(shape) or not self.psf.size:
             raise ValueError(
                 f"`psf` has shape {self.psf.shape}, but it needs one axis for each of {shape}."
             )
-        self._reflective = boundary == "reflect" and _is_symmetric(self.psf)
         lengths = list(zip(shape, self.psf.shape, strict=True))
-        origin = tuple(k // 2 for k in self.psf.shape)
         if boundary == "periodic":
             self.grid = shape
         elif boundary == "zero":
             self.grid = fast_grid(tuple(n + k // 2 for n, k in lengths))
+        elif boundary == "reflect":
+            self.grid = fast_grid(tuple(n + k - 1 for n, k in lengths))
         else:
-            origin = tuple(k - 1 for k in self.psf.shape)
-            if boundary == "reflect":
-                self.grid = fast_grid(tuple(n + k - 1 for n, k in lengths))
-            else:
-                self.grid = fast_grid(shape)
-                self.output_shape = tuple(n - k + 1 for n, k in lengths)
+            self.grid = fast_grid(shape)
+            self.output_shape = tuple(n - k + 1 for n, k in lengths)
         if min(self.output_shape) < 1:
             raise ValueError(
                 f"`psf` {self.psf.shape} is larger than `shape` {shape}. With boundary='valid', "
                 "`shape` is the data's shape plus the PSF's, less one."
             )
-        self.transfer = _transfer(self.psf, self.grid, origin)
+
+    @property
+    def transfer(self) -> Array:
+        """The PSF's half spectrum on `grid`."""
+        if self._transfer is not None:
+            return self._transfer
+        centred = self.boundary in ("periodic", "zero")
+        origin = tuple(k // 2 if centred else k - 1 for k in self.psf.shape)
+        with jax.ensure_compile_time_eval():  # once, even where a loop closes over the operator
+            return _transfer(self.psf, self.grid, origin)
+
+    def frozen(self) -> Operator:
+        return replaced(
+            self, _transfer=self.transfer, _signed=not self.nonnegative, _symmetric=self.reflective
+        )
 
     def _filter(self, x: Array, multiplier: Array, shape: Shape) -> Array:
         return from_fourier(multiplier * to_fourier(x, self.grid), self.grid, shape)
@@ -123,7 +136,7 @@ class Convolution(Operator):
 
     @property
     def nonnegative(self) -> bool:
-        return not self.signed
+        return is_nonnegative(self.psf) if self._signed is None else not self._signed
 
     @property
     def circulant(self) -> bool:
@@ -131,14 +144,19 @@ class Convolution(Operator):
 
     @property
     def reflective(self) -> bool:
-        return self._reflective
+        if self._symmetric is None:
+            return self.boundary == "reflect" and _is_symmetric(self.psf)
+        return self._symmetric
+
+    @property
+    def shift_invariant(self) -> bool:
+        return self.circulant
 
     @property
     def under_spectrum(self) -> bool:
         return self.boundary in ("periodic", "valid")
 
     def gram_spectrum(self, grid: Shape) -> Array:
-        transfer = self.transfer
-        if grid != self.grid:
-            transfer = _transfer(self.psf, grid, (0,) * len(grid))
+        own = grid == self.grid
+        transfer = self.transfer if own else _transfer(self.psf, grid, (0,) * len(grid))
         return transfer.real**2 + transfer.imag**2

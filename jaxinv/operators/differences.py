@@ -115,6 +115,10 @@ class Differences(Operator):
         return self.boundary == "periodic"
 
     @property
+    def shift_invariant(self) -> bool:
+        return self.circulant and self.order == 2
+
+    @property
     def reflective(self) -> bool:
         return self.boundary == "free" and (self.order == 1 or len(self.input_shape) > 1)
 
@@ -154,12 +158,26 @@ class Differences(Operator):
                 weight = self.weights[axis] * self._pair_exists(site, axis)
                 values.append(weight * (self._shifted(x, ahead) - self._shifted(x, site)))
                 slopes.append(weight * (float(not ahead.any()) - float(not site.any())))
-            return Link(tuple(values), tuple(slopes))
+
+            def pick(per_output: Array) -> Array:
+                whole = jnp.broadcast_to(per_output, self.output_shape)
+                parts = jnp.stack([self._at(whole[axis], site) for axis in axes])
+                return parts if grouped else parts[0]
+
+            return Link(tuple(values), tuple(slopes), pick)
 
         axes = range(x.ndim)
         if grouped:
             return [link(site, axes) for site in (here, *-steps)]
         return [link(site, [axis]) for axis in axes for site in (here, -steps[axis])]
+
+    def _at(self, outputs: Array, site: np.ndarray) -> Array:
+        """One axis's outputs at the pixel `site` away from each unknown; if none, any of them."""
+        if self.boundary == "zero":
+            cut = (slice(1 + s, 1 + s + n) for s, n in zip(site, self.input_shape, strict=True))
+            return outputs[tuple(cut)]
+        shift = site + (self.boundary == "start")
+        return jnp.roll(outputs, tuple(-shift), tuple(range(outputs.ndim)))
 
     def _inside(self, offset: np.ndarray) -> Array | bool:
         """Where the pixel `offset` away is in the grid."""

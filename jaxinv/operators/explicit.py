@@ -117,17 +117,24 @@ def _unit_responses(operator: Operator, indices: Array, backward: bool) -> Array
     return jax.vmap(respond)(indices)
 
 
-def host_matrix(operator: Operator) -> HostMatrix:
-    """The matrix of any linear operator on a real array; it is complex if the output is."""
+def host_matrix(operator: Operator, rows: np.ndarray | None = None) -> HostMatrix:
+    """The matrix of any linear operator on a real array, or these rows of it.
+
+    It is complex if the output is.
+    """
+    outputs, columns = math.prod(operator.output_shape), math.prod(operator.input_shape)
+    rows = np.arange(outputs) if rows is None else rows
+    wanted = slice(None) if len(rows) == outputs else rows
     if (matrix := stored_matrix(operator)) is not None:
-        return matrix
-    rows, columns = math.prod(operator.output_shape), math.prod(operator.input_shape)
-    backward = rows < columns and not operator.complex_output
-    count = rows if backward else columns
-    batch = min(count, max(_BATCH_ELEMENTS // max(rows, columns), 1))
+        return matrix[wanted]
+    backward = 0 < len(rows) < columns and not operator.complex_output
+    units = rows if backward else np.arange(columns)
+    # Batches of a power of two are compiled once, however many rows are wanted.
+    batch = min(2 ** len(units).bit_length() // 2, max(_BATCH_ELEMENTS // max(outputs, columns), 1))
     blocks = [
-        _unit_responses(operator, np.arange(start, start + batch), backward)
-        for start in range(0, count, batch)
+        _unit_responses(operator, block, backward)
+        for block in np.resize(units, (-(-len(units) // batch), batch))
     ]
-    responses = np.concatenate(blocks, dtype=complex if operator.complex_output else float)[:count]
-    return responses if backward else responses.T
+    dtype = complex if operator.complex_output else float
+    responses = np.concatenate(blocks, dtype=dtype)[: len(units)]
+    return responses if backward else responses.T[wanted]

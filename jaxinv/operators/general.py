@@ -1,8 +1,7 @@
 """Operators with no structure to exploit: a matrix, or any JAX function."""
 
-import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import equinox as eqx
@@ -13,7 +12,9 @@ import scipy.sparse
 from jax import Array
 
 from jaxinv.operators.base import Operator
+from jaxinv.operators.linearity import acts_linearly
 from jaxinv.support.checks import Shape, ShapeLike, as_finite, as_shape, is_nonnegative, is_traced
+from jaxinv.support.pytree import as_pytree_function, replaced
 
 _LARGEST_RANK_COMPUTATION = 4096**2
 
@@ -23,22 +24,31 @@ def matmul(a: Array, b: Array) -> Array:
     return jnp.matmul(a, b, precision="highest")
 
 
-def as_pytree_function(f: Callable, name: str) -> Callable:
-    """`f` in a form that a jitted function takes as an argument."""
-    if not callable(f):
-        raise TypeError(f"`{name}` must be a function, not {type(f).__name__}.")
-    if isinstance(f, jax.tree_util.Partial):
-        return f
-    # A callable that holds arrays cannot be hashed, but a closure over it can.
-    return jax.tree_util.Partial(f if inspect.isfunction(f) else lambda x: f(x))
+def is_foreign(node: Any) -> bool:
+    """Whether the class is a user's own, so that nothing it says of itself has been tested."""
+    return not type(node).__module__.startswith("jaxinv.")
+
+
+def parts_of(operator: Operator) -> Iterator[Operator]:
+    """The operator, and all that it holds."""
+    yield operator
+    for part in jax.tree.leaves(operator, lambda n: isinstance(n, Operator) and n is not operator):
+        if isinstance(part, Operator):
+            yield from parts_of(part)
+
+
+def is_black_box(operator: Operator) -> bool:
+    return any(isinstance(part, Function) or is_foreign(part) for part in parts_of(operator))
 
 
 class Matrix(Operator):
     """`m @ x.ravel()` for a dense or SciPy sparse `m`; `shape` is the unknown's."""
 
+    proportional_to = "entries"
+
     entries: Array
     coordinates: tuple[Array, Array] | None
-    signed: bool = eqx.field(static=True)
+    signed: bool | None = eqx.field(static=True)
     input_shape: Shape = eqx.field(static=True)
     output_shape: Shape = eqx.field(static=True)
 
@@ -52,7 +62,7 @@ class Matrix(Operator):
             self.coordinates = None
         if m.ndim != 2:
             raise ValueError(f"`m` must have two axes, not shape {m.shape}.")
-        self.signed = not is_nonnegative(self.entries)
+        self.signed = None
         self.output_shape = as_shape(m.shape[0], "m.shape")
         self.input_shape = as_shape(m.shape[1] if shape is None else shape)
         if math.prod(self.input_shape) != m.shape[1]:
@@ -79,7 +89,10 @@ class Matrix(Operator):
 
     @property
     def nonnegative(self) -> bool:
-        return not self.signed
+        return is_nonnegative(self.entries) if self.signed is None else not self.signed
+
+    def frozen(self) -> Operator:
+        return replaced(self, signed=not self.nonnegative)
 
     @property
     def rank(self) -> int | None:
@@ -95,29 +108,30 @@ class Matrix(Operator):
 class Function(Operator):
     """Any JAX function `f` of an array of the given shape, with derivatives by autodiff.
 
-    Say `linear=True` if it is linear: it then has an adjoint, and faster solvers apply.
+    Say `linear=True` if it is linear: it then has an adjoint, and faster solvers apply. The
+    unknown is real unless `complex=True`. If `complex` is left out, complex data that no real
+    unknown explains are refused.
     """
 
     f: Callable[[Array], Array]
     is_linear: bool = eqx.field(static=True)
+    takes_complex: bool | None = eqx.field(static=True)
     gives_complex: bool = eqx.field(static=True)
     input_shape: Shape = eqx.field(static=True)
     output_shape: Shape = eqx.field(static=True)
 
-    def __init__(self, f: Callable, shape: ShapeLike, *, linear: bool = False) -> None:
+    def __init__(
+        self, f: Callable, shape: ShapeLike, *, linear: bool = False, complex: bool | None = None
+    ) -> None:
         self.f = as_pytree_function(f, "f")
         self.is_linear = bool(linear)
+        self.takes_complex = None if complex is None else bool(complex)
         self.input_shape = as_shape(shape)
-        output = jax.eval_shape(lambda: self.apply(jnp.zeros(self.input_shape)))
+        zero = 0j if complex else 0.0
+        output = jax.eval_shape(lambda: self.apply(jnp.full(self.input_shape, zero)))
         self.output_shape = output.shape
         self.gives_complex = jnp.iscomplexobj(output)
-        if linear:
-            self._check_linear()
-
-    def _check_linear(self) -> None:
-        a, b = np.random.default_rng(0).standard_normal((2, *self.input_shape))
-        whole, parts = self(a - 2 * b), self(a) - 2 * self(b)
-        if not is_traced(whole) and not np.abs(whole - parts).max() <= 1e-2 * np.abs(parts).max():
+        if linear and not acts_linearly(self):
             raise ValueError("`f` is not linear (an added constant counts): drop `linear=True`.")
 
     def apply(self, x: Array) -> Array:
@@ -126,6 +140,10 @@ class Function(Operator):
     @property
     def linear(self) -> bool:
         return self.is_linear
+
+    @property
+    def complex_input(self) -> bool:
+        return bool(self.takes_complex)
 
     @property
     def complex_output(self) -> bool:

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxinv.operators.base import Link, Wrapper
+from jaxinv.operators.base import Link, Operator, Wrapper
 from jaxinv.support.checks import Shape
 
 
@@ -30,6 +30,10 @@ class OnParts(Wrapper):
 
     def apply_adjoint(self, y: Array) -> Array:
         return to_parts(self.operator.adjoint(y))
+
+    def normalised(self) -> tuple[Operator, float]:
+        operator, gain = self.operator.normalised()
+        return OnParts(operator), gain
 
     @property
     def complex_output(self) -> bool:

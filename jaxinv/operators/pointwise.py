@@ -4,12 +4,14 @@ import math
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxinv.operators.base import Link, Operator
 from jaxinv.support.checks import Shape, ShapeLike, as_real, as_shape, is_nonnegative
+from jaxinv.support.pytree import replaced
 
 
 class _Pointwise(Operator):
@@ -49,6 +51,13 @@ class Identity(_Pointwise):
         return True
 
     @property
+    def shift_invariant(self) -> bool:
+        return True
+
+    def after(self, inner: Operator) -> Operator:
+        return inner
+
+    @property
     def reflective(self) -> bool:
         return True
 
@@ -63,14 +72,16 @@ class Identity(_Pointwise):
 class Diagonal(_Pointwise):
     """`weights * x`, such as a flat field or an exposure map."""
 
+    proportional_to = "weights"
+
     weights: Array
-    signed: bool = eqx.field(static=True)
+    signed: bool | None = eqx.field(static=True)
     input_shape: Shape = eqx.field(static=True)
     output_shape: Shape = eqx.field(static=True)
 
     def __init__(self, weights: Any) -> None:
-        self.weights = as_real(weights, "weights")
-        self.signed = not is_nonnegative(self.weights)
+        self.weights = as_real(weights, "weights", exact=True)
+        self.signed = None
         self.input_shape = self.output_shape = as_shape(self.weights.shape, "weights.shape")
 
     def apply(self, x: Array) -> Array:
@@ -81,7 +92,10 @@ class Diagonal(_Pointwise):
 
     @property
     def nonnegative(self) -> bool:
-        return not self.signed
+        return is_nonnegative(self.weights) if self.signed is None else not self.signed
+
+    def frozen(self) -> Operator:
+        return replaced(self, signed=not self.nonnegative)
 
     def gram_spectrum(self, grid: Shape) -> Array:
         return jnp.max(self.weights**2)
@@ -106,10 +120,10 @@ class Mask(_Pointwise):
         if not mask.any():
             raise ValueError("`mask` keeps nothing: at least one entry must be True.")
         self.input_shape = as_shape(mask.shape, "mask.shape")
-        self.mask = jnp.asarray(mask.astype(bool))
-        self.kept = jnp.asarray(np.flatnonzero(mask).astype(np.int32))
+        self.mask = jax.device_put(mask.astype(bool))
+        self.kept = jax.device_put(np.flatnonzero(mask).astype(np.int32))
         position = np.maximum(np.cumsum(mask, dtype=np.int32) - 1, 0)
-        self.position = jnp.asarray(position.reshape(mask.shape))
+        self.position = jax.device_put(position.reshape(mask.shape))
         self.output_shape = self.kept.shape
 
     def apply(self, x: Array) -> Array:
@@ -125,6 +139,9 @@ class Mask(_Pointwise):
 
         # Where there is no output, the link repeats a neighbour's and stands still.
         return None if grouped else [Link((pick(self(x)),), (self.mask.astype(x.dtype),), pick)]
+
+    def unmasked(self) -> tuple[Operator, np.ndarray | None]:
+        return Identity(self.input_shape), np.asarray(self.mask)
 
     def apply_gram(self, x: Array) -> Array:
         return jnp.where(self.mask, x, 0)

@@ -41,6 +41,10 @@ class Reshaped(Operator):
     def rank(self) -> int | None:
         return self.known_rank
 
+    def normalised(self) -> tuple[Operator, float]:
+        operator, gain = self.operator.normalised()
+        return Reshaped(operator, self.input_shape, self.known_rank), gain
+
     def apply(self, x: Array) -> Array:
         return self.operator(x.reshape(self.operator.input_shape))
 
@@ -56,6 +60,8 @@ def _(operator: Reshaped) -> HostMatrix | None:
 class Filter(_Endomorphism):
     """Multiplies the half spectrum by a real, even `gain`."""
 
+    proportional_to = "gain"
+
     gain: Array
     invertible: bool = eqx.field(static=True)
 
@@ -67,6 +73,10 @@ class Filter(_Endomorphism):
 
     @property
     def circulant(self) -> bool:
+        return True
+
+    @property
+    def shift_invariant(self) -> bool:
         return True
 
     @property

@@ -7,6 +7,7 @@ import functools
 from collections.abc import Callable, Iterable
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
@@ -16,11 +17,13 @@ from jaxinv.linalg.cosines import cosine_spectrum, from_cosines, to_cosines
 from jaxinv.linalg.eigenvalues import eigenvalue_bound
 from jaxinv.model.energy import Energy, Term, total
 from jaxinv.model.metrics import floored, is_small, weighted_jacobian
-from jaxinv.operators import Operator
+from jaxinv.operators import Diagonal, Operator
 from jaxinv.operators.convolution import from_fourier, to_fourier
+from jaxinv.operators.explicit import stored_matrix
 from jaxinv.operators.general import matmul
 from jaxinv.potentials import Square
 from jaxinv.support.checks import Shape
+from jaxinv.support.pytree import replaced
 
 _LARGEST_DENSE = 1024
 
@@ -65,10 +68,24 @@ class DenseBasis(eqx.Module):
         return matmul(self.vectors, coordinates).reshape(self.shape)
 
 
+class PixelBasis(eqx.Module):
+    def coordinates(self, x: Array) -> Array:
+        return x * x.size**0.5
+
+    def of_gradient(self, gradient: Array) -> Array:
+        return self.coordinates(gradient)
+
+    def point(self, coordinates: Array) -> Array:
+        return coordinates / coordinates.size**0.5
+
+
+Basis = FourierBasis | CosineBasis | DenseBasis | PixelBasis
+
+
 class Problem(eqx.Module):
     """An energy's terms, sorted by how the splitting method treats them."""
 
-    basis: FourierBasis | CosineBasis | DenseBasis
+    basis: Basis
     exact: Energy
     """The quadratic terms whose Hessian is the diagonal `curvature`."""
     curvature: Array
@@ -79,16 +96,18 @@ class Problem(eqx.Module):
     explicit: Energy
     """The terms that enter through their gradients."""
     dualised: tuple[bool, ...] = eqx.field(static=True)
+    rows: tuple[Array, ...] | None = None
+    """For each term of `split`, the factors by which its operator's outputs were scaled."""
 
     def by_term(self, duals: tuple[Array, ...]) -> tuple[Array | None, ...]:
         """The duals of `split`, each in its term's place in the whole energy."""
-        found = iter(duals)
+        found = iter(duals if self.rows is None else map(jnp.multiply, self.rows, duals))
         return tuple(next(found) if present else None for present in self.dualised)
 
 
 def _sorted(
     energy: Energy,
-    basis: FourierBasis | CosineBasis | DenseBasis,
+    basis: Basis,
     is_exact: Callable[[Term], bool],
     curvature: Array,
     spectra: Iterable[Array],
@@ -173,3 +192,66 @@ def in_dense_basis(energy: Energy, x: Array) -> Problem:
     basis = DenseBasis(placed(vectors), placed(energy.size * vectors.T @ whole), energy.shape)
     spectra = (placed((1 - shares) / weight) for weight in weights)
     return _sorted(energy, basis, is_quadratic, placed(shares), spectra)
+
+
+@jax.jit
+def _largest_gain(operator: Operator) -> Array:
+    return eigenvalue_bound(operator.apply_gram, lambda x: x, operator.input_shape, steps=40)
+
+
+_applied, _adjoint = jax.jit(Operator.__call__), jax.jit(Operator.adjoint)
+_stiffness = jax.jit(Energy.stiffness)
+
+
+def _equilibrated(term: Term, widths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Factors R that make the outputs about 1 wide, and a diagonal that AᵀR²A does not exceed.
+
+    By Cauchy and Schwarz, |A|ᵀR²|A| widths / widths is such a diagonal.
+    """
+    A = term.operator
+    if (matrix := stored_matrix(A)) is not None:
+        matrix = abs(matrix)
+        spans = (matrix @ widths.ravel()).reshape(A.output_shape)
+    elif A.nonnegative:
+        spans = np.abs(_applied(A, widths)) + 1e-6 * widths.max()  # above an FFT's rounding
+    else:
+        gain = float(_largest_gain(A))
+        return np.asarray(1 / (gain**0.5 * widths.max())), np.asarray(widths.max() ** -2)
+    widest = spans.max(0, keepdims=True) if term.potential.grouped else spans
+    rows = 1 / np.where(widest > 0, widest, np.median(widths))
+    pulled = rows**2 * spans
+    if matrix is None:
+        return rows, (np.abs(_adjoint(A, pulled)) + 1e-6 * pulled.max()) / widths
+    return rows, (matrix.T @ pulled.ravel()).reshape(widths.shape) / widths
+
+
+def in_pixel_basis(energy: Energy, widths: np.ndarray) -> Problem:
+    """A step for each element and each output, as in Pock and Chambolle's diagonal method."""
+
+    def separable(term: Term) -> bool:
+        return term.quadratic and term.operator.pointwise
+
+    def placed(array: np.ndarray) -> Array:
+        return jnp.asarray(array.astype(widths.dtype))
+
+    curvature = _stiffness(energy.only(separable), np.ones_like(widths))
+    problem = _sorted(energy, PixelBasis(), separable, curvature, ())
+    terms, factors, spectra = [], [], []
+    for term in problem.split.terms:
+        rows, spectrum = _equilibrated(term, widths)
+        rows = np.broadcast_to(rows, term.operator.output_shape)
+        scaling = replaced(Diagonal(rows), weights=placed(rows), signed=False)
+        offset = None if term.offset is None else np.asarray(term.offset) * rows
+        terms.append(
+            term.replace(
+                operator=scaling @ term.operator,
+                scale=placed(
+                    np.asarray(term.scale) / (rows[0] if term.potential.grouped else rows)
+                ),
+                offset=None if offset is None else jnp.asarray(offset, term.offset.dtype),  # type: ignore[union-attr]
+            )
+        )
+        factors.append(scaling.weights)
+        spectra.append(placed(spectrum))
+    split = Energy(tuple(terms), energy.shape)
+    return replaced(problem, split=split, spectra=tuple(spectra), rows=tuple(factors))

@@ -1,4 +1,4 @@
-"""What the solvers share: their report, their schedule and their starting point."""
+"""What the solvers share: their report, their schedule, and the way back inside the walls."""
 
 import math
 from collections.abc import Iterator
@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jaxinv.model.energy import Energy, is_bound
@@ -56,35 +55,3 @@ def feasible(energy: Energy, x: Array, interior: Array) -> Array:
         jnp.zeros(()),
     )
     return blend(share)
-
-
-@jax.jit
-def _level_start(energy: Energy, level: Array, ripple: Array) -> tuple[Array, Array]:
-    lower, upper = energy.bounds()
-    margin = jnp.minimum(jnp.abs(level), (upper - lower) / 2) / 8
-    x = jnp.clip(level * (1 + ripple), lower + margin, upper - margin)
-    return x, jnp.where(jnp.isfinite(energy.gradient(x)).all(), energy.value(x), jnp.nan)
-
-
-def default_start(energy: Energy) -> Array:
-    """Zero if that is safe, and otherwise the best nearly flat x at which U is finite."""
-    dtype = jax.dtypes.canonicalize_dtype(float)
-    ripple = np.zeros(energy.shape, dtype)
-    linear = all(term.operator.linear for term in energy.terms)
-    if linear and not any(term.potential.walled for term in energy.terms):
-        return jnp.asarray(ripple)
-    levels = [4.0**k for k in range(-12, 13)]
-    groups = [levels, [-level for level in levels]]
-    if not linear:
-        # Stay near 1 where the shape of U is unknown, and off the symmetries that hide saddles.
-        ripple += np.random.default_rng(0).uniform(-0.1, 0.1, energy.shape)
-        groups = [[0.1, 1.0, -0.1, -1.0], *groups]
-    for group in groups:
-        values = [float(_level_start(energy, dtype.type(level), ripple)[1]) for level in group]
-        if np.isfinite(values).any():
-            level = group[int(np.argmin(np.where(np.isfinite(values), values, np.inf)))]
-            return _level_start(energy, dtype.type(level), ripple)[0]
-    raise ValueError(
-        "The density is zero, or has no finite gradient, at every start that was tried. "
-        "Pass an `x0` inside its support, and check that the model can explain the data."
-    )

@@ -1,18 +1,22 @@
 """Chooses a solver, runs it, and decides when and why to stop."""
 
+import functools
 import math
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
 
-from jaxinv.model.energy import Energy, is_bound
+from jaxinv.model.coordinates import MOST_ORIGINS, Standardised
+from jaxinv.model.energy import Energy, is_bound, total
 from jaxinv.model.memory import require_memory, working_values
+from jaxinv.model.widths import is_even, precisions, uneven_scales
 from jaxinv.optimisation.bases import has_dual
-from jaxinv.optimisation.common import Iterate, default_start
+from jaxinv.optimisation.common import Iterate
 from jaxinv.optimisation.first_order import optax_iterates
 from jaxinv.optimisation.quasi_newton import (
     multiplier_iterates,
@@ -20,8 +24,15 @@ from jaxinv.optimisation.quasi_newton import (
     quasi_newton_iterates,
 )
 from jaxinv.optimisation.splitting import split_iterates
+from jaxinv.optimisation.starts import allowed, best_of, default_start, natural_starts, value
 from jaxinv.support.clock import Clock
 
+ROUGH_TOLERANCE = 0.05
+"""A draw lies about 0.5 per unknown above the minimum, so this is near enough to start from."""
+ROUGH_ITERATIONS = 400
+_ELEMENTS_SHARE = 200
+"""One element may hold this many elements' share of `tol`: by default, it is 0.2 sd off."""
+_ATTEMPTS = 6
 _MOST_ITERATIONS = 200_000
 _PATIENCE = 3000
 _PATIENCE_WITH_A_SCHEDULE = 20_000
@@ -37,19 +48,46 @@ class Minimum(NamedTuple):
     """Why the run did not converge, and what to do."""
 
 
+@jax.jit
+def _promised_gains(energy: Energy, x: Array, duals: tuple[Array | None, ...] | None) -> Array:
+    """The sum and the largest of what each element would gain by a Newton step of its own.
+
+    No step size of a solver enters, so a part of the image that barely moves cannot hide.
+    """
+    forces = (
+        term.gradient(x) if dual is None else term.operator.linearised(x)[1](dual)
+        for term, dual in zip(energy.terms, duals or (None,) * len(energy.terms), strict=True)
+    )
+    gains = total(forces) ** 2 / (2 * precisions(energy, x).whole)
+    return jnp.stack([gains.sum(), gains.max()])
+
+
+def _audited_error(energy: Energy, iterate: Iterate) -> float:
+    whole, worst = _promised_gains(energy, iterate.x, iterate.duals).tolist()
+    return max(whole, worst * energy.size / _ELEMENTS_SHARE)
+
+
 def _follow(
-    iterates: Iterator[Iterate], start: Array, goal: float, patience: int, most: int, clock: Clock
+    iterates: Iterator[Iterate],
+    start: Array,
+    goal: float,
+    patience: int,
+    most: int,
+    clock: Clock,
+    audit: Callable[[Iterate], float] | None = None,
 ) -> tuple[Iterate, str | None]:
     # The error is an estimate. Where more iterations cost next to nothing, aim well below it.
     aim = goal * min(max(start.size / 30_000, 0.02), 1)
     latest = best = Iterate(start, 0, math.inf)
-    first_error, reached = None, math.inf
+    first_error, reached, doubted = None, math.inf, math.inf
     for iterate in iterates:
         if not math.isfinite(iterate.error) and not np.isfinite(iterate.x).all():
             return latest, "the iterates became infinite; the energy may have no minimum"
         if clock.expired:  # the window was cut short, so its gain says nothing
             return iterate._replace(error=math.inf), clock.expired
         latest = iterate
+        if audit and latest.error <= goal and not (error := audit(latest)) <= goal:
+            latest, doubted = latest._replace(error=error), min(doubted, latest.iterations)
         reached = min(reached, latest.iterations) if latest.error <= goal else math.inf
         if latest.error <= aim or latest.iterations >= 2.5 * reached:
             return latest, None
@@ -57,7 +95,7 @@ def _follow(
             best = latest
             first_error = first_error or best.error
             clock.show("MAP", math.log(first_error / best.error) / math.log(first_error / aim))
-        if latest.iterations >= min(most, max(patience, 4 * best.iterations)):
+        if latest.iterations >= min(most, max(patience, 4 * best.iterations), 4 * doubted + 100):
             break
     if latest.error <= goal:
         return latest, None
@@ -68,26 +106,41 @@ def _follow(
     )
 
 
-def checked_start(energy: Energy, x0: Array | None) -> Array:
+def checked_starts(model: Standardised, x0: np.ndarray | None) -> list[Array]:
+    """The user's start, or else the model's own, in the model's coordinates."""
+    energy = model.typical
     require_memory(working_values(energy), "Use a coarser grid, or solve it in parts.")
     if x0 is None:
-        return default_start(energy)
-    x0 = energy.project(x0)
-    if not math.isfinite(jax.jit(Energy.value)(energy, x0)):
+        return natural_starts(energy)
+    start = model.to_z(np.clip(x0, *model.bounds))
+    if not math.isfinite(value(energy, start)):
         raise ValueError("The density is zero or NaN at `x0`. Start inside the support.")
-    return x0
+    return [start]
 
 
-def _solver(energy: Energy, start: Array, clock: Clock) -> tuple[str, Iterator[Iterate]]:
+def _solver(
+    energy: Energy, start: Array, clock: Clock, widths: np.ndarray | None
+) -> tuple[str, Iterator[Iterate]]:
     rough = energy.only(needs_envelope)
     if not rough.terms:
         return "l-bfgs", quasi_newton_iterates(energy, start, clock)
-    walled = any(term.potential.walled for term in energy.without(is_bound).terms)
-    interior = default_start(energy) if walled and energy.convex else start
+    interior = default_start(energy) if energy.without(is_bound).walled and energy.linear else start
     kinked = rough.without(is_bound).terms
     if all(map(has_dual, rough.terms if kinked else energy.terms)):
-        return "splitting", split_iterates(energy, start, interior, clock)
-    return "multipliers", multiplier_iterates(energy, start, interior, clock)
+        return "splitting", split_iterates(energy, start, interior, clock, widths)
+    return "multipliers", multiplier_iterates(energy, start, interior, clock, widths)
+
+
+def _widths(energy: Energy, x: Array, attempt: int) -> np.ndarray | None:
+    """Each element's width, if this attempt is to step element by element."""
+    if energy.opaque:
+        return None
+    precision = precisions(energy, x).whole
+    # A blur is better served by its spectrum, so there the two kinds of step take turns.
+    blurred = not all(t.operator.pointwise for t in energy.terms if t.likelihood is not None)
+    uneven = uneven_scales(precision) is not None
+    wanted = attempt % 2 == 1 if blurred or not uneven else attempt % 3 != 2
+    return np.asarray(precision) ** -0.5 if wanted else None
 
 
 def minimise(
@@ -97,16 +150,79 @@ def minimise(
     clock: Clock,
     most_iterations: int = _MOST_ITERATIONS,
 ) -> Minimum:
-    """Find x with U(x) − min U ≤ tol × size: a local minimum where U is not convex."""
-    method, iterates = _solver(energy, start, clock)
-    result, failure = _follow(iterates, start, tol * energy.size, _PATIENCE, most_iterations, clock)
-    return Minimum(result.x, result.iterations, method, result.duals, failure)
+    """Find x with U(x) − min U ≤ tol × size: a local minimum where U is not convex.
+
+    On an uneven model, a solver that stalls starts again, preconditioned for where it got to.
+    """
+    even, goal, done = is_even(energy), tol * energy.size, 0
+    audit = None if even else functools.partial(_audited_error, energy)
+    for attempt in range(2 if even else _ATTEMPTS):
+        widths = None if even and not attempt else _widths(energy, start, attempt)
+        method, iterates = _solver(energy, start, clock, widths)
+        left = most_iterations - done
+        result, failure = _follow(iterates, start, goal, _PATIENCE, left, clock, audit)
+        start, done = result.x, done + result.iterations
+        if not failure or clock.expired or done >= most_iterations or "infinite" in failure:
+            break
+    return Minimum(result.x, done, method, result.duals, failure)
+
+
+def rough_minimum(energy: Energy, start: Array, clock: Clock) -> Array:
+    return minimise(energy, start, ROUGH_TOLERANCE, clock, ROUGH_ITERATIONS).x
+
+
+def recentred(model: Standardised, z: Array) -> tuple[Standardised, Array]:
+    """The model with its origin at z, and an allowed point there."""
+    model = model.about(model.to_x(z))
+    return model, allowed(model.typical, model.to_z(model.origin))
+
+
+def finest_widths(model: Standardised, z: Array) -> Any:
+    """The shortest changes of x that matter near z. A bound may hold an element very tightly."""
+    if np.isin(np.concatenate(model.bounds, axis=None), (0, np.inf, -np.inf)).all():
+        return model.finest
+    widths = np.asarray(precisions(model.typical, z, True).whole, float) ** -0.5
+    return np.minimum(model.unit * widths, model.finest)
+
+
+def find_minimum(
+    model: Standardised, starts: list[Array], tol: float, clock: Clock, most: int = _MOST_ITERATIONS
+) -> tuple[Standardised, Minimum]:
+    """`minimise` from the best of the starts, with the origin moved to where precision needs it."""
+    start, done = starts[0], 0
+    if len(starts) > 1:
+        start = best_of(model.typical, [rough_minimum(model.typical, x, clock) for x in starts])
+    far = model.expects_far or model.is_far(start)
+    for left in reversed(range(MOST_ORIGINS)):
+        rough = far and left > 0
+        limits = (ROUGH_TOLERANCE, clock, ROUGH_ITERATIONS) if rough else (tol, clock, most)
+        minimum = minimise(model.typical, start, *limits)
+        done, far = (
+            done + minimum.iterations,
+            model.is_far(minimum.x, finest_widths(model, minimum.x)),
+        )
+        if clock.expired or not (left and (rough or far)):
+            break
+        model, start = recentred(model, minimum.x)
+    failure = clock.expired if rough else minimum.failure
+    if not failure and not model.exact.linear:
+        widths = np.asarray(precisions(model.typical, minimum.x).whole) ** -0.5
+        failure = model.too_coarse(np.asarray(minimum.x), widths)
+    elif not failure:
+        failure = model.too_coarse()
+    return model, minimum._replace(iterations=done, failure=failure)
 
 
 def minimise_with(
-    optimizer: optax.GradientTransformation, energy: Energy, start: Array, tol: float, clock: Clock
-) -> Minimum:
+    optimizer: optax.GradientTransformation,
+    model: Standardised,
+    start: Array,
+    tol: float,
+    clock: Clock,
+) -> tuple[Standardised, Minimum]:
     """Run `optimizer` until it stalls, then check with `minimise` that this is a minimum."""
+    x, model = model.to_x(start), model.unscaled()  # a learning rate is in the user's units
+    energy, start = model.energy, model.to_z(x)
     goal = tol * energy.size
     iterates = optax_iterates(optimizer, energy, start, clock)
     result, failure = _follow(
@@ -122,4 +238,4 @@ def minimise_with(
                 f"`optimizer` stopped {excess / energy.size:.1e} per unknown above the minimum. "
                 "Give it a learning rate that decays, or leave `optimizer` out"
             )
-    return Minimum(result.x, result.iterations, "optax", duals, failure)
+    return model, Minimum(result.x, result.iterations, "optax", duals, failure)

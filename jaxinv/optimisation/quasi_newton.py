@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
 
-from jaxinv.model.energy import Energy, Term, is_bound, total
+from jaxinv.model.energy import Energy, Term, is_bound, is_constraint, total
 from jaxinv.model.metrics import Metric, structural_metric, typical_curvature
 from jaxinv.optimisation.common import Iterate, estimated_error, feasible, windows
 from jaxinv.potentials import Potential, squared_modulus
@@ -50,14 +51,18 @@ def needs_envelope(term: Term) -> bool:
 
 
 @jax.jit
-def _relax(energy: Energy, x: Array) -> Energy:
+def _relax(energy: Energy, x: Array, widths: Array | None) -> Energy:
     def relax(term: Term) -> Term:
         if not needs_envelope(term):
             return term
         curvature = term.potential.curvature
-        if is_bound(term):
-            curvature = typical_curvature(energy, x)
+        if is_constraint(term):
+            curvature = typical_curvature(energy, x) / jnp.mean(jnp.asarray(term.scale) ** 2)
         step = 1 / jnp.mean(jnp.asarray(curvature))
+        if widths is not None and is_bound(term):
+            step = widths**2
+        elif widths is not None and not is_constraint(term):
+            step = 1 / jnp.asarray(curvature)
         shift = jnp.zeros_like(term.argument(term.operator(x)))
         return term.replace(potential=_Envelope(term.potential, shift, step))
 
@@ -183,7 +188,7 @@ def _update_multipliers(
                 potential=_Envelope(envelope.exact, slope * envelope.step, envelope.step)
             )
         terms.append(term)
-    gain = energy.without(is_bound).change(allowed, before - allowed)
+    gain = energy.without(is_constraint).change(allowed, before - allowed)
     return Energy(tuple(terms), energy.shape), allowed, tuple(duals), jnp.stack([gain, slack])
 
 
@@ -206,10 +211,10 @@ def quasi_newton_iterates(energy: Energy, x: Array, clock: Clock) -> Iterator[It
 
 
 def multiplier_iterates(
-    energy: Energy, x: Array, interior: Array, clock: Clock
+    energy: Energy, x: Array, interior: Array, clock: Clock, widths: np.ndarray | None
 ) -> Iterator[Iterate]:
     """A few L-BFGS steps on the augmented Lagrangian between updates of its multipliers."""
-    relaxed = _relax(energy, x)
+    relaxed = _relax(energy, x, widths)
     allowed, iterations, stiffness, stiffening = x, 0, 1.0, 1.0
     for turn, rounds in enumerate(windows(first=1)):
         if _is_due(turn) or stiffening > 1:

@@ -12,20 +12,27 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jaxinv.model.energy import Energy, Term, is_bound, total
+from jaxinv.model.energy import Energy, Term, is_bound, is_constraint, total
 from jaxinv.model.metrics import floored, typical_curvature
+from jaxinv.model.widths import precisions
 from jaxinv.optimisation.bases import (
     FourierBasis,
+    PixelBasis,
     Problem,
     in_dense_basis,
     in_fast_basis,
+    in_pixel_basis,
     suits_dense_basis,
 )
 from jaxinv.optimisation.common import Iterate, estimated_error, feasible, windows
 from jaxinv.potentials import squared_modulus
 from jaxinv.support.clock import Clock
+
+_EQUILIBRATED_PENALTY = 0.3
+"""Where every output is about 1 wide, a few terms share each element's unit of curvature."""
 
 
 class _Tuning(NamedTuple):
@@ -66,7 +73,12 @@ def _tuned(problem: Problem, penalties: tuple[Array, ...], x: Array) -> _Tuning:
     if problem.explicit.terms and isinstance(problem.basis, FourierBasis):
         explicit = jnp.nan_to_num(problem.explicit.spectrum(x, problem.basis.grid), posinf=0)
         explicit += 1e-3 * split.mean()
-    return _Tuning(penalties, floored(split + problem.curvature), explicit, explicit.mean())
+    stiffness = split + problem.curvature
+    if not isinstance(problem.basis, PixelBasis):
+        return _Tuning(penalties, floored(stiffness), explicit, explicit.mean())
+    if problem.explicit.terms:
+        explicit = total(precisions(problem.explicit, x).by_term) + 1e-3 * split
+    return _Tuning(penalties, jnp.where(stiffness + explicit > 0, stiffness, 1), explicit, explicit)
 
 
 def _state_at(problem: Problem, x: Array, duals: tuple, caution: Array) -> _State:
@@ -86,7 +98,15 @@ def _prepare(
 ) -> tuple[Problem, _Tuning, _State, _Point]:
     problem = problem or in_fast_basis(energy)
     split, typical = problem.split, typical_curvature(energy, x)
-    penalties = tuple(typical if is_bound(term) else term.curvature.mean() for term in split.terms)
+
+    def first_penalty(term: Term) -> Array:
+        if isinstance(problem.basis, PixelBasis):
+            return jnp.full((), _EQUILIBRATED_PENALTY, x.dtype)
+        if is_constraint(term):
+            return typical / (1 if is_bound(term) else term.gram_spectrum(x, energy.grid).mean())
+        return term.curvature.mean()
+
+    penalties = tuple(map(first_penalty, split.terms))
     duals = tuple(jnp.zeros_like(jax.eval_shape(term.operator, x)) for term in split.terms)
     # A nonlinear map is far from its tangent at the start.
     caution = jnp.full((), 1 if all(t.operator.linear for t in energy.terms) else 256, x.dtype)
@@ -202,15 +222,20 @@ def _review(
         duals.append(slope)
     if problem.explicit.terms:  # steps that caution has cut short are no sign of convergence
         slack += jnp.mean(tuning.explicit(state.caution) ** 2 / tuning.explicit(1) * powers[1])
-    gain = energy.without(is_bound).change(x, back)
+    gain = energy.without(is_constraint).change(x, back)
     tuning = _tuned(problem, tuple(penalties), state.x)
     state = _state_at(problem, state.x, state.duals, jnp.maximum(state.caution / 4, 1e-3))
     return tuning, state, _Point(x, tuple(duals)), jnp.stack([slack, gain])
 
 
-def split_iterates(energy: Energy, x: Array, interior: Array, clock: Clock) -> Iterator[Iterate]:
-    dense = in_dense_basis(energy, x) if suits_dense_basis(energy) else None
-    problem, tuning, state, point = _prepare(energy, x, dense)
+def split_iterates(
+    energy: Energy, x: Array, interior: Array, clock: Clock, widths: np.ndarray | None
+) -> Iterator[Iterate]:
+    """Given each element's width, it steps element by element."""
+    problem = None if widths is None else in_pixel_basis(energy, widths)
+    if problem is None and suits_dense_basis(energy):
+        problem = in_dense_basis(energy, x)
+    problem, tuning, state, point = _prepare(energy, x, problem)
     iterations, gain = 0, 0.0
     for window in windows(first=24):
         state = clock.loop(functools.partial(_advance, problem, tuning), state, window)

@@ -10,8 +10,8 @@ from jaxinv.model.energy import Term
 from jaxinv.model.factor import Factor
 from jaxinv.model.unknown import Unknown, as_parameter
 from jaxinv.operators import Function, Operator
-from jaxinv.operators.general import as_pytree_function
 from jaxinv.support.checks import Shape, ShapeLike, as_shape
+from jaxinv.support.pytree import as_pytree_function
 
 
 class Prior(Factor):
@@ -41,8 +41,8 @@ def penalty(
     potential: potentials.Potential, operator: Operator, alpha: Array | Unknown, power: float = 1
 ) -> Term:
     """The term Σ φ(alpha ** power · A x), with its normaliser if `alpha` is unknown."""
-    if isinstance(alpha, Unknown) and not alpha.count:
-        alpha = alpha.replace(count=operator.rank or 0)
+    if isinstance(alpha, Unknown) and alpha.count is None:
+        alpha = alpha.counting(operator.rank)
     return Term(potential, operator).scaled_by(alpha, power)
 
 

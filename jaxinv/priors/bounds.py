@@ -20,7 +20,8 @@ class Box(Prior):
     upper: Array
 
     def __init__(self, lower: Any, upper: Any) -> None:
-        self.lower, self.upper = as_inexact(lower, "lower"), as_inexact(upper, "upper")
+        self.lower = as_inexact(lower, "lower", exact=True)
+        self.upper = as_inexact(upper, "upper", exact=True)
         if jnp.iscomplexobj(self.lower) or jnp.iscomplexobj(self.upper):
             raise TypeError("`lower` and `upper` must be real.")
         if not (is_traced(self.lower) or is_traced(self.upper)):
@@ -30,7 +31,7 @@ class Box(Prior):
 
     def terms(self, shape: Shape) -> tuple[Term, ...]:
         bounds = fitted(self.lower, shape, "lower"), fitted(self.upper, shape, "upper")
-        return (Term(potentials.Indicator(*bounds), Identity(shape)),)
+        return (Term(potentials.Indicator(*bounds), Identity(shape), box=True),)
 
 
 class Positive(Box):

@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxinv import potentials
@@ -11,6 +12,7 @@ from jaxinv.linalg.whitening import Covariance, whiten_covariance, whiten_precis
 from jaxinv.model.energy import Term
 from jaxinv.model.unknown import Unknown, as_parameter
 from jaxinv.operators import Function, Identity, Operator
+from jaxinv.operators.linearity import applied
 from jaxinv.priors.base import Prior
 from jaxinv.support.checks import Shape, ShapeLike, as_finite, as_shape, fitted
 
@@ -38,7 +40,7 @@ class Gaussian(Prior):
     ) -> None:
         if sum(given is not None for given in (sd, covariance, precision)) != 1:
             raise ValueError("Give exactly one of `sd`, `covariance` and `precision`.")
-        self.mean = as_finite(mean, "mean")
+        self.mean = as_finite(mean, "mean", exact=True)
         self.sd = None if sd is None else as_parameter(sd, "sd")
         self.covariance = None if covariance is None else whiten_covariance(covariance)
         if precision is not None:
@@ -53,11 +55,11 @@ class Gaussian(Prior):
             return (Term(potentials.Negative(), Function(log_density, shape)),)
         if self.covariance is not None:
             whiten = self.covariance.on(shape, "covariance` or `precision").whiten
-            offset = -whiten(jnp.broadcast_to(mean, shape))
+            offset = applied(whiten, -mean + np.zeros(shape))
             return (Term(potentials.Square(), whiten, offset=offset),)
         term = Term(potentials.Square(), Identity(shape), offset=-mean)
         if isinstance(self.sd, Unknown):
-            return (term.scaled_by(self.sd.replace(count=term.operator.rank), -1),)
+            return (term.scaled_by(self.sd.counting(term.operator.rank), -1),)
         return (term.scaled_by(fitted(self.sd, shape, "sd"), -1),)  # type: ignore[arg-type]
 
     def sample(self, key: Array, shape: ShapeLike) -> Array:

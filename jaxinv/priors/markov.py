@@ -14,11 +14,11 @@ from jax import Array
 from jaxinv import potentials
 from jaxinv.model.energy import Term
 from jaxinv.model.unknown import Unknown
-from jaxinv.operators.general import as_pytree_function
 from jaxinv.operators.graph import EdgeDifferences, GridDifferences
 from jaxinv.priors.base import Prior, as_alpha, penalty
 from jaxinv.priors.neighbourhoods import grid_offsets, weighted_edges
 from jaxinv.support.checks import Shape, as_choice, as_inexact
+from jaxinv.support.pytree import as_pytree_function
 
 
 def _as_potential(potential: Any) -> potentials.Potential:

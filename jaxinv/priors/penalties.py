@@ -86,7 +86,7 @@ class _OfTransform(Prior):
         if not (isinstance(transform, Operator) and transform.linear):
             raise TypeError("`transform` must be a linear operator, such as Differences(shape).")
         if isinstance(self.alpha, Unknown):
-            self.alpha = self.alpha.replace(count=transform.rank or 0)
+            self.alpha = self.alpha.counting(transform.rank)
 
     def _terms(self, potential: potentials.Potential, shape: Shape) -> tuple[Term, ...]:
         transform = Identity(shape) if self.transform is None else self.transform

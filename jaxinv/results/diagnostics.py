@@ -8,8 +8,9 @@ import numpy as np
 import scipy.special
 from jax import Array
 
+from jaxinv.model.energy import Energy
 from jaxinv.posterior import Posterior
-from jaxinv.results.residuals import Misfit, misfit
+from jaxinv.results.residuals import Misfit, misfit, worst_patch
 from jaxinv.statistics.summaries import Summary, simultaneous_chains
 
 _GROUPS = 8
@@ -18,17 +19,24 @@ _MOST_PER_GROUP = 16
 _MOST_RESIDUAL_DRAWS = 8
 _ELEMENTS = 2**18
 """Draws are checked until they hold about this many numbers; large ones need few."""
+_MOST_HELD = 2**24
+
+
+def draws_needed(size: int, chains: int) -> int:
+    """The kept draws that the checks can use; a run keeps these even if the user wants none."""
+    wanted = min(max(2 * _ELEMENTS // size, 2 * _GROUPS), 2 * _GROUPS * _MOST_PER_GROUP)
+    return max(min(wanted, _MOST_HELD // size), chains)
 
 
 @jax.jit
 def _evaluate(
-    posterior: Posterior, x: Array, origin: Array, given: dict[str, Array]
-) -> tuple[Array | None, list[Misfit | None]]:
-    energy = posterior.as_energy().given(given)
+    energy: Energy, x: Array, origin: Array, given: dict[str, Array]
+) -> tuple[Array | None, dict[int, Misfit]]:
+    energy = energy.given(given)
     # Integration by parts leaves a term of its own at a wall.
-    walled = any(term.potential.walled for term in energy.terms)
-    virial = None if walled else jnp.mean((x - origin) * energy.gradient(x))
-    return virial, [misfit(each, posterior.from_real(x)) for each in posterior.likelihoods]
+    virial = None if energy.walled else jnp.mean((x - origin) * energy.gradient(x))
+    misfits = {term.likelihood: misfit(term, x) for term in energy.terms}
+    return virial, {index: found for index, found in misfits.items() if found}  # type: ignore[misc]
 
 
 def _virial_check(virials: list[float]) -> dict[str, float]:
@@ -40,35 +48,38 @@ def _virial_check(virials: list[float]) -> dict[str, float]:
     return {"virial": mean, "virial_error": error, "virial_p": chance}
 
 
-def _sum_of_squares(found: Misfit | None) -> tuple[float, int]:
-    scores = np.empty(0) if found is None else found.standardised()
-    return np.nansum(scores**2), int(np.count_nonzero(~np.isnan(scores)))
-
-
-def _residual_check(squares: np.ndarray, counts: np.ndarray) -> dict[str, float]:
-    """For the likelihood that fits worst. A posterior draw's residuals are as large as noise."""
-    stated = np.flatnonzero(counts)
-    if not stated.size:
+def _residual_checks(draws: list[dict[int, Misfit]]) -> dict[str, float]:
+    """For the likelihoods that fit worst. A posterior draw's residuals are as large as noise."""
+    wholes, patches = [], []
+    for index in draws[0]:
+        scores = np.stack([misfits[index].standardised() for misfits in draws])
+        if count := np.count_nonzero(~np.isnan(scores[0])):
+            squares = np.nansum(scores**2) / len(draws)
+            tails = scipy.special.chdtr(count, squares), scipy.special.chdtrc(count, squares)
+            wholes.append((2 * min(tails), np.sqrt(squares / count), index))
+            patches.append((worst_patch(scores.mean(0)), index))
+    if not wholes:
         return {}
-    squares, counts = squares[stated], counts[stated]
-    rms = np.sqrt(squares / counts)
-    tails = scipy.special.chdtr(counts, squares), scipy.special.chdtrc(counts, squares)
-    chance = 2 * np.minimum(*tails)
-    worst = np.lexsort((-np.abs(rms - 1), np.maximum(chance, 1e-3)))[0]
+    chance, rms, index = min(wholes, key=lambda found: (max(found[0], 1e-3), -abs(found[1] - 1)))
+    patch, patch_index = max(patches, key=lambda found: abs(found[0].score))
     return {
-        "residual_rms": rms[worst],
-        "residual_p": chance[worst],
-        "residual_likelihood": stated[worst],
-    }
+        "residual_rms": rms,
+        "residual_p": chance,
+        "residual_likelihood": index,
+        "patch_score": patch.score,
+        "patch_size": patch.size,
+        "patch_p": patch.chance,
+        "patch_likelihood": patch_index,
+    } | {f"patch_index_{axis}": i for axis, i in enumerate(patch.place)}
 
 
-def model_checks(posterior: Posterior, summaries: Mapping[str, Summary]) -> dict[str, float]:
-    """Those checks that apply, from a few kept draws in the layout of `posterior.as_energy()`.
+def model_checks(energy: Energy, summaries: Mapping[str, Summary]) -> dict[str, float]:
+    """Those checks that apply, from a few kept draws in the energy's own coordinates.
 
     `virial` is E[(x − x₀)·∇U] / n, which is 1 for any fixed x₀, and `residual_rms` is the size
     of the standardised residuals. Each `_p` is the chance of a value so far from 1.
     """
-    names = [unknown.label for unknown in posterior.unknowns]
+    names = [unknown.label for unknown in energy.unknowns]
     if not all(summaries[name].chains.size for name in ["x", *names]):
         return {}
     chains = simultaneous_chains({name: summaries[name] for name in ["x", *names]})
@@ -81,15 +92,15 @@ def model_checks(posterior: Posterior, summaries: Mapping[str, Summary]) -> dict
     halves = picks[: count // 2] or picks, picks[count // 2 :]
     centres = [sum(x[pick] for pick in half) / len(half) for half in halves]
     stride = -(-count // min(max(_ELEMENTS // size, 1), _MOST_RESIDUAL_DRAWS))
-    virials, sums = [], []
+    virials, fits = [], []
     for k, pick in enumerate(picks):
         given = {name: values[pick] for name, values in chains.items()}
-        virial, misfits = _evaluate(posterior, x[pick], centres[k < count // 2], given)
+        virial, misfits = _evaluate(energy, x[pick], centres[k < count // 2], given)
         if virial is not None:
             virials.append(float(virial))
         if k % stride == 0:
-            sums.append([_sum_of_squares(found) for found in misfits])
-    checks = _virial_check(virials) | _residual_check(*np.mean(sums, axis=0).T)
+            fits.append(misfits)
+    checks = _virial_check(virials) | _residual_checks(fits)
     return {name: float(value) for name, value in checks.items()}
 
 
@@ -97,7 +108,8 @@ def residuals(posterior: Posterior, x: np.ndarray, index: int) -> np.ndarray:
     """The standardised residuals of x under one likelihood, whose parameters are all given."""
     if index not in range(len(posterior.likelihoods)):
         raise ValueError(f"`likelihood` must be from 0 to {len(posterior.likelihoods) - 1}.")
-    found = jax.jit(misfit)(posterior.likelihoods[index], x)
+    term, *others = posterior.likelihoods[index].terms(posterior.shape)
+    found = None if others else jax.jit(misfit)(term.replace(likelihood=index), x)
     if found is None:
         raise ValueError(f"Likelihood {index} states no data and noise, so it has no residuals.")
     return found.standardised()

@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class ConvergenceWarning(UserWarning):
-    """A run stopped before it had converged."""
+class MisfitWarning(UserWarning):
+    """The model does not explain the data, as a whole or in one place."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -28,6 +28,7 @@ class MAPEstimate:
     """The most probable x."""
 
     x: Array = dataclasses.field(repr=False)
+    """A NumPy array in float64 where the working precision would be too coarse for it."""
     objective: float
     """U(x), at the inferred hyperparameters if there are any."""
     converged: bool

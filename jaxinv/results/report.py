@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from jaxinv.results.estimates import CMEstimate
 
 _UNLIKELY = 1e-3
+_DAMNING = 1e-4
+"""A failed gradient check spoils the verdict, so chance must seldom cause one."""
 _NEGLIGIBLE_VIRIAL = 0.02
 _NEGLIGIBLE_MISFIT = 0.1
 """With many data, even the roughness of the prior is significant; this much is not worth a word."""
@@ -58,19 +60,24 @@ def _tracked_row(name: str, summary: Summary) -> Row:
             name,
             f"shape {summary.mean.shape}, worst ESS {summary.ess.flat[summary.slowest]:.0f}",
         )
-    lower, upper = (end.item() for end in summary.interval(0.95))
-    interval = f"95% interval {lower:.4g} to {upper:.4g}"
+    interval = "too few draws for an interval"
+    if summary.least_tail <= 0.025:
+        interval = "95% interval {:.4g} to {:.4g}".format(*(e.item() for e in summary.interval()))
     return name, f"mean {summary.mean.item():.4g}, {interval}, ESS {summary.ess.item():.0f}"
 
 
-def _virial_doubt(found: dict[str, float]) -> str | None:
-    if found["virial_p"] > _UNLIKELY or abs(found["virial"] - 1) < _NEGLIGIBLE_VIRIAL:
+def gradient_failure(found: dict[str, float]) -> str | None:
+    """Words for a failed gradient check."""
+    if found.get("virial_p", 1) > _DAMNING or abs(found["virial"] - 1) < _NEGLIGIBLE_VIRIAL:
         return None
-    return "The draws fail the gradient check: they are off the posterior, or its density jumps."
+    return "the draws fail the gradient check: they are off the posterior, or its density jumps"
 
 
 def _residual_doubt(found: dict[str, float]) -> str | None:
-    if found["residual_p"] > _UNLIKELY or abs(found["residual_rms"] - 1) < _NEGLIGIBLE_MISFIT:
+    if (
+        found.get("residual_p", 1) > _UNLIKELY
+        or abs(found["residual_rms"] - 1) < _NEGLIGIBLE_MISFIT
+    ):
         return None
     if found["residual_rms"] < 1:
         return "The residuals are smaller than the stated noise, which is probably too high."
@@ -80,21 +87,37 @@ def _residual_doubt(found: dict[str, float]) -> str | None:
     )
 
 
+def _patch_doubt(found: dict[str, float]) -> str | None:
+    if found.get("patch_p", 1) > _UNLIKELY:
+        return None
+    place = [int(i) for name, i in sorted(found.items()) if name.startswith("patch_index")]
+    size, score, index = found["patch_size"], found["patch_score"], found["patch_likelihood"]
+    subject = "the datum there lies" if size == 1 else f"{size:.0f} data there lie, together,"
+    owner = f" of likelihood {index:.0f}" if index else ""
+    return (
+        f"The model does not explain the data{owner} at {place}: {subject} {abs(score):.0f} sd "
+        f"{'above' if score > 0 else 'below'} it."
+    )
+
+
+def misfit_words(found: dict[str, float]) -> str:
+    """What the residual checks object to; empty if nothing."""
+    return " ".join(filter(None, (_residual_doubt(found), _patch_doubt(found))))
+
+
 def report(cm: "CMEstimate") -> Report:
-    found, doubts = cm.diagnostics, []
-    virial = "does not apply with bounds or counts" if len(cm.draws) >= 4 else "too few kept draws"
-    residuals = "no stated noise to compare with" if len(cm.draws) else "no kept draws"
+    found = cm.diagnostics
+    virial = "not run: it needs four draws, and no bounds or counts"
+    residuals = "no stated noise to compare with"
     if "virial" in found:
-        doubts.append(_virial_doubt(found))
         virial = f"{found['virial']:.3f} ± {found['virial_error']:.3f}, "
-        virial += "should be 1" if doubts[-1] else "as it should be"
+        virial += "should be 1" if gradient_failure(found) else "as it should be"
     if "residual_rms" in found:
-        doubts.append(_residual_doubt(found))
         residuals = f"{found['residual_rms']:.2f} times the stated noise: "
-        residuals += "they do not fit" if doubts[-1] else "they fit"
+        residuals += "they do not fit" if misfit_words(found) else "they fit"
         if index := int(found["residual_likelihood"]):
             residuals += f" (likelihood {index})"
-    verdict = " ".join([cm.message, *filter(None, doubts)])
+    verdict = f"{cm.message} {misfit_words(found)}".strip()
     rows = _run_rows(cm) + [_tracked_row(*item) for item in cm.tracked.items()]
     rows += [("E[(x − x₀)·∇U] / n", virial), ("residuals", residuals)]
     width = max(len(name) for name, _ in rows)

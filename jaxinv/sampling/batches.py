@@ -9,8 +9,6 @@ import numpy as np
 import scipy.special
 from jax import Array
 
-_OWN_DRAWS = 5
-"""The effective draws that each chain must have made itself."""
 _POOLED = 1024
 
 
@@ -94,18 +92,11 @@ def moments(batches: Batches, full: int, batch_size: int, draws: int) -> Moments
     second = add_up(lambda i: deviation(i) * (i >= full - half), zero) / half
     between_halves = (first**2 + second**2).sum(0) / (2 * chains - 1)
     expected = variance / ess * count / (half * batch_size)
-    ess = jnp.maximum(ess / _hidden_slowness(between_halves / expected, 2 * chains - 1), 1)
+    excess, freedom = between_halves / expected, 2 * chains - 1
+    # One element's own excess counts only by as much as it passes what chance could give.
+    own = excess / (scipy.special.chdtri(freedom, 1e-3) / freedom)
+    ess = jnp.maximum(ess / jnp.fmax(_hidden_slowness(excess, freedom), own), 1)
     within = jnp.maximum(variance - between_halves * (1 - 1 / (2 * chains)), 0)
     rhat = jnp.sqrt(1 + jnp.maximum(between_halves / within - 1 / (half * batch_size), -0.5))
     still = variance == 0
     return Moments(mean, variance, jnp.where(still, 1, ess), jnp.where(still, 1, rhat))
-
-
-def required_ess(target_ess: float, chains: int) -> float:
-    return max(target_ess, _OWN_DRAWS * chains)
-
-
-def chance_rhat(ess: float, chains: int) -> float:
-    """The split R-hat that well-mixed chains of this ESS exceed one time in two hundred."""
-    halves = 2 * chains
-    return float((1 + halves / ess * scipy.special.chdtri(halves - 1, 0.005) / (halves - 1)) ** 0.5)

@@ -8,44 +8,54 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxinv.model.energy import Energy
+from jaxinv.model.coordinates import Standardised, working_dtype
+from jaxinv.model.energy import Energy, Term, is_bound, is_constraint
 from jaxinv.model.memory import require_memory, working_values
 from jaxinv.model.metrics import fourier_gain, is_small
+from jaxinv.optimisation.driver import ROUGH_ITERATIONS, ROUGH_TOLERANCE, find_minimum
+from jaxinv.optimisation.starts import allowed
 from jaxinv.sampling import local
 from jaxinv.sampling.batches import batch_capacity
 from jaxinv.sampling.chains import Sampler
 from jaxinv.sampling.ensemble import Ensemble
 from jaxinv.sampling.fleet import make_fleet
 from jaxinv.sampling.hmc import Hamiltonian
+from jaxinv.sampling.jumps import has_jumps
 from jaxinv.sampling.kernel import Kernel
 from jaxinv.sampling.run import Goal, Run
 from jaxinv.sampling.starts import dispersed, find_modes
 from jaxinv.sampling.streaming import histogram_layout
-from jaxinv.sampling.warmup import warm_up
+from jaxinv.sampling.warmup import WarmUp
 from jaxinv.statistics.summaries import Summary
 from jaxinv.support.clock import Clock
+from jaxinv.support.pytree import replaced
 
 _TOLERATED_DIVERGENCES = 0.02
+_SEARCH_SHARE, _WARM_UP_SHARE = 0.5, 0.75
+"""Of the time left. A stage that is cut short spoils the verdict, but some draws are wanted."""
 _SECONDS_TO_FINISH = 0.6
 _SECONDS_TO_FINISH_EACH = 4e-7
 
 
-def _local_is_faster(energy: Energy, start: Array) -> bool:
+def _local_is_faster(energy: Energy) -> bool:
     """Compares steps per draw: the local sampler's grow with the conditioning, HMC's with size."""
+    # Only the local sampler jumps between modes, or loses no more than a pixel's move at a wall.
+    if has_jumps(energy) or energy.without(is_bound).only(is_constraint).terms:
+        return True
     if is_small(energy):
         return False
-    gain = np.asarray(fourier_gain(energy, start))
+    gain = np.asarray(fourier_gain(energy, np.zeros(energy.shape, working_dtype())))
     smooth = all(term.potential.smooth for term in energy.terms)
     return np.median(gain) / gain.min() < 4 * energy.size ** (1 / 4 if smooth else 1 / 3)
 
 
-def choose_kernel(energy: Energy, start: Array, method: str) -> type[Kernel]:
+def choose_kernel(energy: Energy, method: str) -> type[Kernel]:
     if method == "local" and not local.admits(energy):
         raise ValueError(
             "method='local' needs Gaussian noise on linear operators, and other terms that "
             "touch a few pixels each. Use method='auto'."
         )
-    if method == "auto" and local.admits(energy) and _local_is_faster(energy, start):
+    if method == "auto" and local.admits(energy) and _local_is_faster(energy):
         method = "local"
     return local.Local if method == "local" else Hamiltonian
 
@@ -64,9 +74,24 @@ class Request(NamedTuple):
     functions: dict[str, Callable[[Array], Array]]
 
 
+def _of_z(function: Callable, origin: Array, unit: Array, z: Array) -> Array:
+    return function(origin + unit * z)
+
+
+def in_coordinates(request: Request, model: Standardised) -> Request:
+    """The request with its functions taking z."""
+    frame = jax.device_put([np.asarray(a, working_dtype()) for a in (model.origin, model.unit)])
+    functions = {
+        name: jax.tree_util.Partial(_of_z, function, *frame)
+        for name, function in request.functions.items()
+    }
+    return request._replace(functions=functions)  # type: ignore[arg-type]
+
+
 class Outcome(NamedTuple):
+    model: Standardised
     summaries: dict[str, Summary]
-    """Of `"x"`, of each unknown parameter, and of each of the request's functions."""
+    """Of `"x"` and each hyperparameter in the model's coordinates, and of the functions."""
     method: str
     failure: str | None
     diagnostics: dict[str, float]
@@ -76,29 +101,44 @@ class Store(Protocol):
     """Keeps a run's progress."""
 
     def load(self) -> list[np.ndarray] | None:
-        """The leaves of an earlier `Run.snapshot()` of this very run, if there is one."""
+        """The leaves of an earlier snapshot of this very run, if there is one."""
 
     def offer(self, snapshot: Callable[[], Any], final: bool) -> None:
         """A moment at which `snapshot()` may be saved; it must be if this is the last one."""
 
 
+def _strict(energy: Energy) -> Energy:
+    """Draws stay off the walls, so they need none of the leeway that a minimum on one does."""
+
+    def strict(term: Term) -> Term:
+        if not hasattr(term.potential, "leeway"):
+            return term
+        return term.replace(potential=replaced(term.potential, leeway=0.0))
+
+    return Energy(tuple(map(strict, energy.terms)), energy.shape)
+
+
+def _search(
+    model: Standardised, starts: list[Array], chains: int, rng: np.random.Generator, clock: Clock
+) -> tuple[Standardised, list[Array]]:
+    """Rough modes, and the model in coordinates that resolve each element's width there."""
+    model, minimum = find_minimum(model, starts, ROUGH_TOLERANCE, clock, ROUGH_ITERATIONS)
+    modes, strict = find_modes(model.typical, minimum.x, chains, rng, clock), _strict(model.typical)
+    return model, [allowed(strict, mode) for mode in modes]
+
+
 def _ensemble(
-    energy: Energy, key: Array, start: Array, request: Request, clock: Clock | None
-) -> tuple[Ensemble, dict[str, float]]:
-    """Chains at their starts; without a clock, only a shell for a checkpoint to fill."""
-    rng = generator(key)
-    given = {unknown.label: float(unknown.typical) for unknown in energy.unknowns}  # type: ignore[arg-type]
-    fixed = jax.jit(Energy.given)(energy, given) if given else energy
-    build = choose_kernel(fixed, start, request.method).build
-    if clock is None:
-        modes, starts = [start], np.broadcast_to(start, (request.chains, *start.shape))
-    else:
-        with clock.share(0.25):
-            modes = find_modes(fixed, start, request.chains, rng, clock)
-        starts = dispersed(fixed, modes, request.chains, rng)
+    model: Standardised,
+    centre: Array,
+    starts: np.ndarray,
+    request: Request,
+    rng: np.random.Generator,
+) -> Ensemble:
+    energy, given = _strict(model.energy), dict.fromkeys(model.parameter_units, 1.0)
+    kernel = choose_kernel(model.typical, request.method).build(energy, given, centre)
     tunable = energy.only(lambda term: term.unknown is not None)
-    sampler = Sampler(build(energy, given, modes[0]), tunable, request.functions)
-    return Ensemble(sampler, starts, given, request.keep, rng), given
+    sampler = Sampler(kernel, tunable, in_coordinates(request, model).functions)
+    return Ensemble(sampler, starts, given, request.keep, rng)
 
 
 def _values_held(energy: Energy, request: Request) -> float:
@@ -110,38 +150,89 @@ def _values_held(energy: Energy, request: Request) -> float:
     return held if jax.default_backend() == "cpu" else held / lanes
 
 
+class _Sampling:
+    """A run in whichever phase it is, which can be saved and resumed at any transition."""
+
+    def __init__(
+        self,
+        model: Standardised,
+        key: Array,
+        starts: list[Array],
+        request: Request,
+        clock: Clock,
+        store: Store | None,
+    ) -> None:
+        self.store, self.clock, self.cut = store, clock, ""
+        rng, own_rng = generator(key).spawn(2)  # the chains' keys must not depend on the search
+        saved = store.load() if store else None
+        if saved is None:
+            with clock.share(_SEARCH_SHARE):
+                model, modes = _search(model, starts, request.chains, rng, clock)
+                if clock.expired:
+                    self._cut_short("the search for a start")
+            centre, points = modes[0], dispersed(_strict(model.typical), modes, request.chains, rng)
+        else:  # only a shell, for the checkpoint to fill
+            model, centre = model.about(saved[0]), starts[0]
+            points = np.broadcast_to(centre, (request.chains, *centre.shape))
+        self.model, self.ensemble = model, _ensemble(model, centre, points, request, own_rng)
+        region = request.region & np.less(*model.bounds)
+        self.goal = Goal(request.target_ess, region, patient=clock.deadline < math.inf)
+        self.phase: WarmUp | Run = (
+            Run(self.ensemble, self.goal)
+            if saved is not None and saved[1]
+            else WarmUp(self.ensemble, _strict(model.energy), region)
+        )
+        if saved is not None:
+            *_, ensemble, phase = jax.tree.unflatten(jax.tree.structure(self._snapshot()), saved)
+            self.ensemble.restore(ensemble)
+            self.phase.restore(phase)
+
+    def _cut_short(self, stage: str) -> None:
+        # An unbroken run would have gone on, so what follows must not be resumed from.
+        self.cut, self.store = self.cut or f"{self.clock.expired} during {stage}", None
+
+    def _snapshot(self) -> Any:
+        warm = isinstance(self.phase, Run)
+        return self.model.origin, warm, self.ensemble.snapshot(), self.phase.snapshot()
+
+    def _offer(self, final: bool = False) -> None:
+        if self.store:
+            self.store.offer(self._snapshot, final)
+
+    def warm_up(self) -> Run:
+        if isinstance(self.phase, WarmUp):
+            with self.clock.share(_WARM_UP_SHARE):
+                if not self.phase.run(self.clock, self._offer):
+                    self._cut_short("warm-up")
+            self.phase = Run(self.ensemble, self.goal)
+        return self.phase
+
+    def sample(self, run: Run) -> str | None:
+        gathered = self.ensemble.fleet.lanes * self.model.exact.size
+        with self.clock.reserving(_SECONDS_TO_FINISH + _SECONDS_TO_FINISH_EACH * gathered):
+            stop = run.sample(self.clock, self._offer)
+        self._offer(True)
+        return stop
+
+
 def sample(
-    energy: Energy,
+    model: Standardised,
     key: Array,
-    start: Array,
+    starts: list[Array],
     request: Request,
     clock: Clock,
     store: Store | None = None,
 ) -> Outcome:
-    require_memory(
-        _values_held(energy, request), "Use fewer `chains`, a smaller `keep` or a coarser grid."
-    )
-    saved = store.load() if store else None
-    ensemble, given = _ensemble(energy, key, start, request, clock if saved is None else None)
-    warm = True
-    if saved is None:
-        with clock.share(0.6):
-            warm = warm_up(ensemble, energy, given, request.region, clock)
-    run = Run(ensemble, Goal(request.target_ess, request.region, patient=clock.deadline < math.inf))
-    if saved is not None:
-        run.restore(saved)
-    if not warm:  # an unbroken run would have warmed up for longer, so this one cannot resume
-        store = None
+    held = _values_held(model.energy, request)
+    require_memory(held, "Use fewer `chains`, a smaller `keep` or a coarser grid.")
+    sampling = _Sampling(model, key, starts, request, clock, store)
+    run, ensemble = sampling.warm_up(), sampling.ensemble
     started = clock.elapsed
-    gathered = ensemble.fleet.lanes * energy.size
-    with clock.reserving(_SECONDS_TO_FINISH + _SECONDS_TO_FINISH_EACH * gathered):
-        stop = run.sample(clock, lambda: store.offer(run.snapshot, False) if store else None)
-    if store:
-        store.offer(run.snapshot, True)
+    stop = sampling.sample(run)
     kernel, draws = ensemble.sampler.kernel, run.draws * ensemble.chains
     accepted, divergences = ensemble.tallies()
-    seconds, summaries = clock.elapsed - started, run.summaries()
-    failure = stop and f"{stop}; {run.shortfall}"
+    seconds, (summaries, shortfall) = clock.elapsed - started, run.finish()
+    failure = "; ".join(filter(None, (sampling.cut or stop, shortfall)))
     if not failure and divergences > _TOLERATED_DIVERGENCES * draws:
         failure = (
             f"{divergences / draws:.0%} of the trajectories diverged, so the chains may be missing "
@@ -155,4 +246,5 @@ def sample(
         "divergences": divergences,
         "sampling_seconds": seconds,
     }
-    return Outcome(summaries, kernel.name, failure, {k: float(v) for k, v in diagnostics.items()})
+    diagnostics = {name: float(value) for name, value in diagnostics.items()}
+    return Outcome(sampling.model, summaries, kernel.name, failure or None, diagnostics)

@@ -88,6 +88,17 @@ class Ensemble:
         starter = _starter(tuple(sorted(self.slots.items())))
         self.lanes = self.fleet.map(starter, self.sampler, self.fleet.scatter(by_lane))
 
+    def snapshot(self) -> Any:
+        """A tree of everything that changes."""
+        lanes = self.fleet.gather(lambda lane: lane, self.lanes)
+        return self.sampler.kernel, self.frames, lanes, self.time
+
+    def restore(self, snapshot: Any) -> None:
+        *shared, lanes, time = snapshot
+        kernel, self.frames = jax.tree.map(jax.numpy.array, shared)
+        self.sampler = self.sampler._replace(kernel=kernel)
+        self.lanes, self.time = self.fleet.scatter(lanes), int(time)
+
     def advance(self, steps: int, draws: int = 0, strides: dict[str, int] | None = None) -> Any:
         strides = strides or dict.fromkeys(self.frames, 1)
         schedule = jax.tree.map(np.int32, Schedule(self.time, draws, steps, strides))

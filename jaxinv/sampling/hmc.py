@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 
 from jaxinv.model.energy import Energy, is_bound, total
-from jaxinv.model.metrics import FourierMetric, Metric, structural_metric
+from jaxinv.model.metrics import FourierMetric, Metric, structural_metric, with_scales
 from jaxinv.operators.convolution import to_fourier
 from jaxinv.potentials import squared_modulus
 from jaxinv.sampling.kernel import Hyperparameters, Info, Kernel, jittered_steps
@@ -54,7 +54,8 @@ class Hamiltonian(Kernel):
         uneven = energy.bounded or not all(
             term.operator.linear and term.curvature.ndim == 0 for term in energy.terms
         )
-        metric = structural_metric(energy.given(given), centre, per_pixel=uneven)
+        fixed = energy.given(given)
+        metric = with_scales(structural_metric(fixed, centre, walls=True), uneven, fixed, centre)
         centred, walls = _centred(energy, centre, metric)
         smooth = all(term.potential.smooth for term in centred.terms)
         step_size = min(energy.size**-0.25 if smooth else 1.8 * energy.size ** (-1 / 3), 0.5)

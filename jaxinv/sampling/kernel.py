@@ -28,8 +28,9 @@ class Kernel(eqx.Module):
     """
 
     name: ClassVar[str]
+    shortest: ClassVar[float] = 0
     longest: ClassVar[float]
-    """The most steps that a trajectory may have on average."""
+    """The fewest and the most steps that a trajectory may have on average."""
     correlation: ClassVar[float]
     """The correlation between successive draws at which the sampler is most efficient."""
     shortest_window: ClassVar[int]
@@ -75,6 +76,13 @@ class Kernel(eqx.Module):
     def steps(self) -> float:
         """The mean number of steps in a trajectory."""
         return float(self.length)
+
+    def bounded(self, stretch: float) -> float:
+        """As much of this stretch of the trajectories as the kernel allows."""
+        return min(max(stretch, self.shortest / self.steps), self.longest / self.steps)
+
+    def stretched(self, stretch: float) -> Self:
+        return self.replace(length=float(self.length) * self.bounded(stretch))
 
     def replace(self, **changes: Any) -> Self:
         """A copy in which each changed array keeps its type, so that nothing is recompiled."""

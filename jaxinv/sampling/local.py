@@ -7,12 +7,12 @@ that share no local term are independent.
 
 A sweep reflects each pixel about its conditional centre, colour by colour and under its own
 Metropolis test, and then reflects v about x. Reflections carry on in one direction, as a
-trajectory does, where Gibbs draws would diffuse. Only v is refreshed, once per trajectory.
+trajectory does, where Gibbs draws would diffuse (Adler's over-relaxation). They keep the energy,
+so each trajectory begins by refreshing v, and with one sweep that draws each pixel afresh.
 """
 
 import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -21,94 +21,31 @@ import numpy as np
 from jax import Array
 
 from jaxinv.linalg.eigenvalues import eigenvalue_bound
+from jaxinv.model.conditionals import colouring, conditional_change, is_local, pieces
 from jaxinv.model.energy import Energy, Term, total
+from jaxinv.model.widths import wall_precision
 from jaxinv.operators import Identity
-from jaxinv.operators.base import Link, white_noise
-from jaxinv.potentials import Square, squared_modulus
+from jaxinv.operators.base import white_noise
+from jaxinv.potentials import Square
+from jaxinv.sampling.jumps import has_jumps, jumped
 from jaxinv.sampling.kernel import Hyperparameters, Info, Kernel, jittered_steps
-from jaxinv.support.hashing import hashed_uniform
+from jaxinv.support.hashing import hashed_uniform, nth_seeds
 
 _HEADROOM = 1.2
 """C over Q. Nearer 1, the step is longer, but v is slow to forget its stiffest directions."""
 _LOCAL_STIFFNESS = 2.0
 """The least C − Q, over the local terms' curvature. It keeps reflections short enough to pass."""
 _ROUNDING = 4.0
-_MOST_COLOURS = 32
-_SEED_STRIDES = np.array([0x9E3779B9, 0x85EBCA6B], np.uint32)
-
-
-def _links(term: Term, x: Array) -> list[Link] | None:
-    return term.operator.links(x, term.potential.grouped) if term.operator.linear else None
-
-
-def _usable_links(term: Term) -> list[tuple[Array, ...]]:
-    links = _links(term, jnp.zeros(term.operator.input_shape)) or []
-    parameters = jax.tree.leaves((term.scale, term.offset, term.weight, term.potential))
-    uniform = not any(map(jnp.ndim, parameters))
-    return [link.values for link in links if uniform or link.pick is not None]
-
-
-def is_local(term: Term) -> bool:
-    """Whether the term is a sum of pieces that each touch a few unknowns."""
-    return bool(jax.eval_shape(_usable_links, term))
+_MOST_DRIFT = 2.0
+"""In conditional sds. A longer step from far out in a tail would never be accepted."""
+_WALL_STIFFNESS = 8.0
+"""C over the square of the force that presses an element on a bound."""
+_SWEEPS_PER_JUMP = 6
+"""A round of jumps costs about three sweeps."""
 
 
 def admits(energy: Energy) -> bool:
-    local = energy.without(lambda term: term.quadratic)
-    return all(map(is_local, local.terms)) and _colours(local).max() < _MOST_COLOURS
-
-
-def _colours(local: Energy) -> np.ndarray:
-    """A colouring that is right for every term at once."""
-    colours = np.zeros(local.shape, np.int32)
-    for term in local.terms:
-        own = term.operator.colours(term.potential.grouped)
-        if own.any():
-            combined = colours * (int(own.max()) + 1) + own
-            colours = (np.cumsum(np.bincount(combined.ravel()) > 0, dtype=np.int32) - 1)[combined]
-    return colours
-
-
-class _Piece(NamedTuple):
-    """One link of one term, with the term's parameters lined up with the unknowns."""
-
-    term: Term
-    link: Link
-
-    def _argument(self, move: Array | float) -> Any:
-        pairs = zip(self.link.values, self.link.slopes, strict=True)
-        parts = tuple(self.term.argument(value + move * slope) for value, slope in pairs)
-        return parts if self.term.potential.grouped else parts[0]
-
-    @property
-    def reach(self) -> Array:
-        """The square of how fast the argument moves with the unknown."""
-        return self.term.scale**2 * total(squared_modulus(jnp.asarray(s)) for s in self.link.slopes)
-
-    def force(self, move: Array, distance: Array) -> Array:
-        force = self.term.potential.force(self._argument(move), self.term.scale * distance)
-        pairs = zip(jax.tree.leaves(force), self.link.slopes, strict=True)
-        return self.term.weighted(self.term.scale * total((jnp.conj(s) * f).real for f, s in pairs))
-
-    def change(self, move: Array) -> Array:
-        potential, before = self.term.potential, self._argument(0.0)
-        if potential.grouped:
-            return self.term.weighted(
-                potential.value(self._argument(move)) - potential.value(before)
-            )
-        return self.term.weighted(
-            potential.change(before, self.term.scale * move * self.link.slopes[0])
-        )
-
-
-def _pieces(local: Energy, x: Array) -> list[_Piece]:
-    def lined_up(term: Term, pick: Callable[[Array], Array] | None) -> Term:
-        fields = {name: getattr(term, name) for name in ("potential", "scale", "offset", "weight")}
-        return term.replace(**jax.tree.map(lambda p: pick(p) if jnp.ndim(p) else p, fields))  # type: ignore[misc]
-
-    return [
-        _Piece(lined_up(t, link.pick), link) for t in local.terms for link in _links(t, x) or ()
-    ]
+    return is_local(energy.without(lambda term: term.quadratic))
 
 
 class _State(NamedTuple):
@@ -120,6 +57,7 @@ class _State(NamedTuple):
 
 class Local(Kernel):
     name = "local"
+    shortest = 6  # the refresh and the statistics of a draw cost about as much
     longest = 200
     correlation = 0.1
     shortest_window = 8
@@ -133,18 +71,21 @@ class Local(Kernel):
     """Each one's gradient at `centre`, likewise. From 0, its rounding could rival the prior."""
     colours: Array
     colour_count: int = eqx.field(static=True)
+    jumps: bool = eqx.field(static=True)
+    """Whether elements also jump between their modes."""
 
     @classmethod
     def build(cls, energy: Energy, given: Hyperparameters, centre: Array) -> Self:
         quadratic = energy.only(lambda term: term.quadratic)
         local = energy.without(lambda term: term.quadratic)
         if not quadratic.terms:
-            nothing = Term(Square(), Identity(energy.shape), weight=jnp.zeros(()))
+            nothing = Term(Square(), Identity(energy.shape), jnp.ones(()), weight=jnp.zeros(()))
             quadratic = Energy((nothing,), energy.shape)
-        colours = _colours(local)
+        jumps = has_jumps(energy)
+        colours = colouring(energy if jumps else local)
         bounds, slopes = _bounds_and_slopes(quadratic.given(given), local.given(given), centre)
         return cls(
-            jnp.asarray(np.asarray(5, centre.dtype)),
+            jnp.asarray(np.asarray(cls.shortest, centre.dtype)),
             quadratic,
             local,
             bounds,
@@ -152,6 +93,7 @@ class Local(Kernel):
             slopes,
             jnp.asarray(colours.astype(np.int32)),
             int(colours.max()) + 1,
+            jumps,
         )
 
     def init(self, key: Array, x: Array) -> _State:
@@ -165,13 +107,20 @@ class Local(Kernel):
     ) -> tuple[_State, Info]:
         terms, local = self.quadratic.given(given).terms, self.local.given(given)
         bounds = [_unit(term) * bound for term, bound in zip(terms, self.bounds, strict=True)]
-        keys = jax.random.split(key, 2 * len(terms) + 1)
+        keys = jax.random.split(key, 2 * len(terms) + 2)
         seeds = jax.random.bits(keys[-1], (2,), jnp.uint32)
         leads = tuple(
             _refreshed(keys[2 * k : 2 * k + 2], *arguments)
             for k, arguments in enumerate(zip(terms, bounds, state.kicks, strict=True))
         )
         variance = 1 / functools.reduce(jnp.add, bounds)
+        noise = jnp.sqrt(variance) * jax.random.normal(keys[-2], state.x.shape)
+        sweeps = 1 + jittered_steps(self.length, jitter)
+        if self.jumps:  # v − x is independent of x, so v may simply be carried along
+            whole = Energy((*terms, *local.terms), local.shape)
+            rounds = -(-sweeps // _SWEEPS_PER_JUMP)
+            x = jumped(~seeds, whole, state.x, self.colours, self.colour_count, rounds)
+            state = state._replace(x=x)
 
         def sweep(count: Array, carry: tuple) -> tuple:
             x, partners, _ = carry
@@ -182,8 +131,8 @@ class Local(Kernel):
             mean = x + variance * functools.reduce(jnp.add, pulls)
 
             def update(colour: Array, x: Array) -> Array:
-                move, cost = _reflection(local, x, mean, variance)
-                uniform = hashed_uniform(seeds + count.astype(jnp.uint32) * _SEED_STRIDES, x.shape)
+                move, cost = _proposal(local, x, mean, variance, noise, count)
+                uniform = hashed_uniform(nth_seeds(seeds, count), x.shape)
                 return jnp.where((self.colours == colour) & (uniform < jnp.exp(-cost)), x + move, x)
 
             # As a loop, each colour is computed once; unrolled, XLA repeats it for every reader.
@@ -191,9 +140,7 @@ class Local(Kernel):
             return moved, tuple(2 * moved - v for v in partners), x
 
         start = state.x, tuple(state.x + lead for lead in leads), state.x
-        x, partners, before = jax.lax.fori_loop(
-            0, jittered_steps(self.length, jitter), sweep, start
-        )
+        x, partners, before = jax.lax.fori_loop(0, sweeps, sweep, start)
         kicks = tuple(jnp.sqrt(bound) * (v - x) for bound, v in zip(bounds, partners, strict=True))
         return _State(x, kicks, x != before), Info(jnp.mean(x != before), jnp.array(False))
 
@@ -217,13 +164,20 @@ def _unit(term: Term) -> Array:
     return jnp.ravel(term.scale)[0] ** 2
 
 
-def _reflection(local: Energy, x: Array, mean: Array, variance: Array) -> tuple[Array, Array]:
-    """Each pixel's move across its conditional centre, and the energy that it would cost."""
-    pieces = _pieces(local, x)
+def _proposal(
+    local: Energy, x: Array, mean: Array, variance: Array, noise: Array, count: Array
+) -> tuple[Array, Array]:
+    """Each pixel's move, and the energy that it would cost.
+
+    The first sweep draws about the conditional centre, and the others reflect across it.
+    """
+    found = pieces(local, x)
     # The centre may depend on anything but the pixel itself.
-    force = total(piece.force(mean - x, _ROUNDING * jnp.sqrt(variance)) for piece in pieces)
-    move = 2 * (mean - x - variance * force)
-    return move, total(piece.change(move) for piece in pieces) - move * force
+    force = total(piece.force(mean - x, _ROUNDING * jnp.sqrt(variance)) for piece in found)
+    limit = _MOST_DRIFT * jax.lax.rsqrt(variance)
+    force = jnp.clip(force, -limit, limit)
+    move = jnp.where(count, 2, 1) * (mean - x - variance * force) + jnp.where(count, 0, noise)
+    return move, conditional_change(found, move) - move * force
 
 
 def _refreshed(keys: Array, term: Term, bound: Array, kick: Array) -> Array:
@@ -249,21 +203,31 @@ def diagonal_bound(term: Term) -> Array:
     return eigenvalue_bound(term.stiffness, lambda x: x, shape, steps=40)
 
 
-def local_curvature(local: Energy, x: Array) -> Array:
-    pieces = _pieces(local, x)
-    parts = (p.term.weighted(p.term.potential.curvature * p.reach) for p in pieces)
+def _local_curvature(local: Energy, x: Array) -> Array:
+    parts = (
+        piece.term.weighted(piece.term.potential.curvature_near(piece.argument(0.0)) * piece.reach)
+        for piece in pieces(local, x)
+    )
     return total(parts, jnp.zeros(x.shape))
 
 
 @jax.jit
 def _bounds_and_slopes(quadratic: Energy, local: Energy, x: Array) -> tuple[tuple, tuple]:
-    tops = [diagonal_bound(term) for term in quadratic.terms]
-    spare = (_HEADROOM - 1) * total(tops)
-    extra = jnp.maximum(_LOCAL_STIFFNESS * local_curvature(local, x) - spare, 0)
-    # The floors cover the rounding in `tops`, and pixels that a term does not see.
-    bounds = [_HEADROOM * top + 1e-5 * jnp.max(top) + jnp.zeros(x.shape) for top in tops]
-    bounds[0] += extra
-    least, terms = 1e-9 * total(bounds).max(), quadratic.terms
+    terms = quadratic.terms
+    tops = [diagonal_bound(term) for term in terms]
+    walls = wall_precision(Energy((*terms, *local.terms), local.shape), x)
+    wanted = _LOCAL_STIFFNESS * _local_curvature(local, x) + _WALL_STIFFNESS * walls
+    # The floors cover an FFT's rounding in `tops`, and elements that a term does not see.
+    bounds = [
+        _HEADROOM * top
+        + (0 if term.operator.pointwise else 1e-6 * jnp.max(top))
+        + jnp.zeros_like(x)
+        for term, top in zip(terms, tops, strict=True)
+    ]
+    bounds[0] += jnp.maximum(wanted - (_HEADROOM - 1) * total(tops), 0)
+    whole = total(bounds)
+    usual = jnp.exp(jnp.log(whole).mean(where=whole > 0))
+    least = jnp.where(whole > 0, 1e-3 * whole, jnp.nan_to_num(usual, nan=1))
     return (
         tuple(jnp.maximum(b, least) / _unit(term) for term, b in zip(terms, bounds, strict=True)),
         tuple(term.gradient(x) / _unit(term) for term in terms),

@@ -11,6 +11,7 @@ import scipy
 from jax import Array
 
 from jaxinv import potentials
+from jaxinv.model.coordinates import Standardised, working_dtype
 from jaxinv.model.energy import Energy, Term, is_bound
 from jaxinv.model.factor import Factor
 from jaxinv.model.propriety import require_proper_prior
@@ -18,9 +19,9 @@ from jaxinv.operators import Diagonal, Differences, Identity, Operator
 from jaxinv.operators.base import Composition
 from jaxinv.operators.explicit import host_matrix, stored_matrix
 from jaxinv.operators.general import matmul
-from jaxinv.optimisation.common import default_start
+from jaxinv.optimisation.starts import default_start
 from jaxinv.sampling.driver import Request, sample
-from jaxinv.support.checks import Shape, is_traced
+from jaxinv.support.checks import Shape, has_tracers, is_traced
 from jaxinv.support.clock import Clock
 
 Inverse = Callable[[Array], Array]
@@ -40,14 +41,10 @@ def draw_from_prior(prior: Factor, key: Array, shape: Shape) -> Array:
                 "Give it a value."
             )
         unscaled = Energy(tuple(t.replace(scale=1.0, offset=None) for t in energy.terms), shape)
-        if not _has_tracers(unscaled):
+        if not has_tracers(unscaled):
             require_proper_prior(unscaled, "it cannot be drawn from")
         formula = _formula(energy)
     return _end_of_chain(energy, key) if formula is None else formula(key)
-
-
-def _has_tracers(tree: object) -> bool:
-    return any(map(is_traced, jax.tree.leaves(tree)))
 
 
 def _formula(energy: Energy) -> Callable[[Array], Array] | None:
@@ -90,7 +87,7 @@ def _left_inverse(operator: Operator) -> Inverse | None:
     """The least-squares solver of A x = z, for an operator of full column rank."""
     rows, size = math.prod(operator.output_shape), math.prod(operator.input_shape)
     shape, affordable = operator.input_shape, rows * size <= _LARGEST_DENSE
-    if _has_tracers(operator):
+    if has_tracers(operator):
         if not affordable:
             return None
         traced = jax.jacfwd(operator)(jnp.zeros(shape)).reshape(rows, size)
@@ -182,16 +179,17 @@ def _sine_transform(x: Array) -> Array:
 
 
 def _end_of_chain(energy: Energy, key: Array) -> Array:
-    if _has_tracers((energy, key)):
+    if has_tracers((energy, key)):
         raise TypeError(
             "This prior is drawn from by a Markov chain, which cannot run under jit or vmap. "
             "Call `sample` in a Python loop."
         )
     everywhere = np.ones(energy.shape, bool)
     request = Request("hmc", _CHAINS, 2 * _CHAINS, _FORGETTING_ESS, everywhere, {})
-    outcome = sample(energy, key, default_start(energy), request, Clock())
+    model = Standardised.of(energy)
+    outcome = sample(model, key, [default_start(model.energy)], request, Clock())
     if outcome.failure:
         raise ValueError(
             f"This prior may be improper: its Markov chain did not converge ({outcome.failure})."
         )
-    return jnp.asarray(outcome.summaries["x"].chains[0, -1])
+    return jnp.asarray(outcome.model.to_x(outcome.summaries["x"].chains[0, -1]), working_dtype())

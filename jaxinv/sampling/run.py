@@ -9,26 +9,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxinv.sampling.batches import (
-    Batches,
-    Moments,
-    batch_capacity,
-    chance_rhat,
-    merged,
-    moments,
-    required_ess,
-    stored,
-)
+from jaxinv.sampling.batches import Batches, Moments, batch_capacity, merged, moments, stored
 from jaxinv.sampling.chains import Lane
 from jaxinv.sampling.ensemble import Ensemble
-from jaxinv.sampling.streaming import histogram_layout
+from jaxinv.sampling.verdict import Verdict, judge, required_ess
 from jaxinv.statistics.marginals import Histogram
 from jaxinv.statistics.summaries import Summary
 from jaxinv.support.clock import Clock
 
-CONVERGED_SHARE = 0.98
 _MOST_DRAWS = 2**22
 _PATIENCE = 4096
+_REVIEWS = (128, 256, 512)
+"""The only draws at which the kernel may change; after them it is one fixed Markov chain."""
+_LAG = 25
+_SHORT_COUNT = 2**16 - 1
 
 
 class Goal(NamedTuple):
@@ -40,6 +34,10 @@ class Goal(NamedTuple):
 
 def _next_batch(_: None, lane: Lane) -> Lane:
     return lane._replace(streams={name: s.next_batch() for name, s in lane.streams.items()})
+
+
+def _widened(_: None, lane: Lane) -> Lane:
+    return lane._replace(streams={name: s.widened() for name, s in lane.streams.items()})
 
 
 def _thinned(name: str, _: None, lane: Lane) -> Lane:
@@ -65,34 +63,17 @@ class Run:
         self.draws, self.batch_size, self.full = 0, 1, 0
         self.strides = dict.fromkeys(ensemble.frames, 1)
         self.milestones = np.zeros(32)
-        """The ESS that was reached at each doubling of the run."""
-        self.progress, self.shortfall = 0.0, "it has too few draws to be judged"
+        """The progress that was reached at each doubling of the run."""
+        self.verdict = Verdict(0.0, "it has too few draws to be judged")
 
     def snapshot(self) -> Any:
-        """A tree of everything that changes. Its leaves, given to `restore`, resume the run."""
-        ensemble = self.ensemble
-        lanes = ensemble.fleet.gather(lambda lane: lane, ensemble.lanes)
-        counters = ensemble.time, self.draws, self.batch_size, self.full, self.strides
-        return (
-            ensemble.sampler.kernel,
-            ensemble.frames,
-            self.batches,
-            lanes,
-            counters,
-            self.milestones,
-        )
+        """A tree of everything that changes, beside the ensemble."""
+        return self.batches, (self.draws, self.batch_size, self.full, self.strides), self.milestones
 
-    def restore(self, leaves: list[np.ndarray]) -> None:
-        ensemble = self.ensemble
-        *shared, lanes, counters, self.milestones = jax.tree.unflatten(
-            jax.tree.structure(self.snapshot()), leaves
-        )
-        kernel, ensemble.frames, self.batches = jax.tree.map(jnp.array, shared)
-        ensemble.sampler = ensemble.sampler._replace(kernel=kernel)
-        ensemble.lanes = ensemble.fleet.scatter(lanes)
-        ensemble.time, self.draws, self.batch_size, self.full, self.strides = jax.tree.map(
-            int, counters
-        )
+    def restore(self, snapshot: Any) -> None:
+        batches, counters, self.milestones = snapshot
+        self.batches = jax.tree.map(jnp.array, batches)
+        self.draws, self.batch_size, self.full, self.strides = jax.tree.map(int, counters)
 
     def _room(self) -> dict[str, int]:
         """For each quantity with kept draws, the draws until its slots are full."""
@@ -107,6 +88,12 @@ class Run:
                 self.ensemble.update(_thinner(name))
                 self.strides[name] *= 2
         steps = min([steps, *self._room().values()])
+        if (
+            self.draws * self.ensemble.chains
+            <= _SHORT_COUNT
+            < (self.draws + steps) * self.ensemble.chains
+        ):
+            self.ensemble.update(_widened)
         lanes = self.ensemble.advance(steps, self.draws, self.strides)
         self.draws += steps
         return lanes
@@ -124,6 +111,15 @@ class Run:
         if self.full == self.capacity:
             self.batches = {name: merged(batches) for name, batches in self.batches.items()}
             self.full, self.batch_size = self.full // 2, 2 * self.batch_size
+            if self.draws in _REVIEWS:
+                self._favour_the_slowest()
+
+    def _favour_the_slowest(self) -> None:
+        """Warm-up suits the usual element. If a few lag far behind, longer trajectories help."""
+        ensemble, ess = self.ensemble, self._moments("x").ess[self.goal.region]
+        if ess.size and _LAG * ess.min() < min(np.median(ess), self.draws * ensemble.chains / 2):
+            kernel = ensemble.sampler.kernel.stretched(2)
+            ensemble.sampler = ensemble.sampler._replace(kernel=kernel)
 
     def _moments(self, name: str) -> Moments:
         return jax.tree.map(
@@ -137,56 +133,37 @@ class Run:
         closed = self.draws == self.full * self.batch_size
         return closed and (self.full == half or (self.full > half and enough))
 
-    def _judge(self, moments_of: Callable[[str], Moments]) -> float:
-        """Sets `shortfall`, and returns the ESS of the slowest quantity that counts."""
-        chains = self.ensemble.chains
-        needed = required_ess(self.goal.ess, chains)
-        limit = chance_rhat(needed, chains)
-        slowest, self.shortfall = math.inf, ""
-        for name in ["x", *(unknown.label for unknown in self.ensemble.sampler.tunable.unknowns)]:
-            found = moments_of(name)
-            ess, rhat = (
-                a[self.goal.region] if name == "x" else a.ravel() for a in (found.ess, found.rhat)
-            )
-            if not ess.size:
-                continue
-            low = float(
-                np.quantile(
-                    ess, 1 - CONVERGED_SHARE, method="higher" if ess.size >= 50 else "lower"
-                )
-            )
-            slowest = min(slowest, low)
-            subject = "the slowest 2% of the unknowns have" if name == "x" else f"`{name}` has"
-            if not low >= needed:
-                self.shortfall = f"{subject} {low:.0f} of the {needed:.0f} effective draws needed"
-            elif np.mean(rhat <= limit) < CONVERGED_SHARE:
-                worst = np.quantile(rhat, CONVERGED_SHARE, method="higher")
-                self.shortfall = (
-                    f"the chains disagree: {subject} an R-hat of {worst:.2f}, above {limit:.2f}"
-                )
-        self.progress = slowest / needed
-        return slowest
+    def _all_moments(self) -> dict[str, Moments]:
+        return {name: self._moments(name) for name in self.batches}
 
-    def _hopeless(self, slowest: float) -> bool:
-        doublings = self.draws.bit_length()
-        self.milestones[doublings] = max(self.milestones[doublings], slowest)
+    def _judged(self, found: dict[str, Moments]) -> Verdict:
+        # A function of x may well be constant, as an event that never happens is.
+        functions = self.ensemble.sampler.functions
+        counted = {
+            name: np.asarray(each.variance != 0 if name in functions else True)
+            for name, each in found.items()
+        }
+        counted["x"] = self.goal.region
+        return judge(found, counted, self.goal.ess, self.ensemble.chains)
+
+    def _hopeless(self) -> bool:
+        doublings, progress = self.draws.bit_length(), self.verdict.progress
+        self.milestones[doublings] = max(self.milestones[doublings], progress)
         stalled = self.milestones[doublings] < 2 * self.milestones[max(doublings - 4, 0)]
-        return not self.goal.patient and self.draws >= _PATIENCE and stalled
+        return progress < 0 or (not self.goal.patient and self.draws >= _PATIENCE and stalled)
 
     def sample(self, clock: Clock, checkpoint: Callable[[], None]) -> str | None:
         """Runs until the goal is met, and returns None, or why it stopped before."""
         ensemble = self.ensemble
-        counter = histogram_layout(math.prod(ensemble.shape))[1]
-        most = min(_MOST_DRAWS, np.iinfo(counter).max // ensemble.chains)
         while True:
             if self._worth_judging():
-                slowest = self._judge(self._moments)
-                if not self.shortfall:
+                self.verdict = self._judged(self._all_moments())
+                if not self.verdict.shortfall:
                     return None
-                if self._hopeless(slowest) or self.draws + self.batch_size > most:
+                if self._hopeless() or self.draws + self.batch_size > _MOST_DRAWS:
                     return f"it gave up after {self.draws} draws per chain, with no end in sight"
             checkpoint()
-            clock.show("sampling", self.progress)
+            clock.show("sampling", self.verdict.progress)
             # Two draws from each chain are the least that an estimate can be made from.
             steps = ensemble.plan(clock, (self.full + 1) * self.batch_size - self.draws) or int(
                 self.draws < 2
@@ -197,15 +174,17 @@ class Run:
             if self.draws == (self.full + 1) * self.batch_size:
                 self._close_batch()
 
-    def summaries(self) -> dict[str, Summary]:
-        """Ends the run, and frees its memory as it goes."""
-        ensemble, fleet = self.ensemble, self.ensemble.fleet
+    def finish(self) -> tuple[dict[str, Summary], str]:
+        """Ends the run: its summaries, and what it falls short of, counting all its draws."""
         self._store()
-        found = {name: self._moments(name) for name in self.batches}
+        found, shortfall = self._all_moments(), self.verdict.shortfall
         self.batches = {}
-        if (earlier := self.shortfall) and self.full >= self.capacity // 2:
-            self._judge(found.__getitem__)
-            self.shortfall = self.shortfall or earlier
+        if shortfall and self.full >= self.capacity // 2:
+            shortfall = self._judged(found).shortfall or shortfall
+        return self._summaries(found), shortfall
+
+    def _summaries(self, found: dict[str, Moments]) -> dict[str, Summary]:
+        ensemble, fleet = self.ensemble, self.ensemble.fleet
         summaries = {}
         for name, frame in ensemble.frames.items():
             origin, scale = map(np.asarray, frame)

@@ -9,29 +9,32 @@ from jax import Array
 
 from jaxinv.model.energy import Energy
 from jaxinv.model.metrics import Metric, structural_metric
-from jaxinv.optimisation.driver import minimise
+from jaxinv.model.widths import precisions
+from jaxinv.optimisation.driver import rough_minimum
+from jaxinv.optimisation.starts import natural_starts, value
 from jaxinv.support.clock import Clock
 
-_ROUGH_TOLERANCE = 0.05
-"""A draw lies about 0.5 per unknown above the minimum, so a rough one will do."""
-_ROUGH_ITERATIONS = 400
 _OVERDISPERSION = 1.3
 _NEGLIGIBLE = 20.0
+"""A mode this far above the best holds no mass that a run could notice."""
 _SEARCHED_WIDELY = 128
 _REACHES = (1, 2, 4, 8)
-
-_value = jax.jit(Energy.value)
+_APART = 4.0
+"""Elements this many widths from each other are in different modes."""
+_CROSSINGS = 128
+_CHEAP_CROSSING = 7.0
+"""An element spends about a thousandth of its time in a mode this far above its best."""
 
 
 def _allowed(energy: Energy, origin: np.ndarray, step: np.ndarray) -> np.ndarray:
     """origin + step, mirrored at the bounds, and shortened until U is finite there."""
-    if not energy.opaque and not any(term.potential.walled for term in energy.terms):
+    if not energy.opaque and not energy.walled:
         return origin + step
     lower, upper = map(np.asarray, jax.jit(Energy.bounds)(energy))
     for halvings in range(20):
         x = origin + step * 0.5**halvings
         x = np.clip(2 * np.clip(x, lower, upper) - x, lower, upper)
-        if np.isfinite(_value(energy, x)):
+        if np.isfinite(value(energy, x)):
             return x
     return origin
 
@@ -46,31 +49,50 @@ def _farthest_apart(modes: list[Array], count: int) -> list[Array]:
     return [modes[i] for i in taken]
 
 
+def _scattered(energy: Energy, mode: Array, rng: np.random.Generator) -> list[np.ndarray]:
+    """Starts far from the mode. In a large model, each gives every element a try of its own."""
+    origin, small = np.asarray(mode), energy.size <= _SEARCHED_WIDELY
+    if energy.linear and not small:  # its modes are by the data or by the priors
+        return []
+    unit = np.abs(origin).max() / 4 if energy.linear else np.maximum(np.abs(origin), 1)
+    reaches = _REACHES if small else _REACHES[1:2]
+    steps = [reach * unit * rng.standard_normal(energy.shape) for reach in reaches]
+    steps = [-2 * origin, *steps, *(-step for step in steps)]
+    return [_allowed(energy, origin, step.astype(origin.dtype)) for step in steps]
+
+
+@jax.jit
+def _crossing_costs(energy: Energy, best: Array, other: Array, places: Array) -> Array:
+    def cost(place: Array) -> Array:
+        alone = jnp.arange(best.size).reshape(best.shape) == place
+        return energy.change(best, jnp.where(alone, other - best, 0))
+
+    return jax.lax.map(cost, places)
+
+
+def _is_rival(energy: Energy, best: Array, other: Array, rng: np.random.Generator) -> bool:
+    """Whether the other mode may matter: as a whole, or for any one element that it moves."""
+    if value(energy, other) <= value(energy, best) + _NEGLIGIBLE:
+        return True
+    distances = np.abs(np.asarray(other) - best) * np.sqrt(precisions(energy, best).whole)
+    moved = np.flatnonzero(distances > _APART)
+    if not moved.size:
+        return False
+    places = np.resize(rng.permutation(moved), _CROSSINGS).astype(np.int32)
+    return bool(np.any(np.asarray(_crossing_costs(energy, best, other, places)) < _CHEAP_CROSSING))
+
+
 def find_modes(
-    energy: Energy, start: Array, chains: int, rng: np.random.Generator, clock: Clock
+    energy: Energy, mode: Array, chains: int, rng: np.random.Generator, clock: Clock
 ) -> list[Array]:
-    """Rough minima, the best first. A small model that may have several gets several searches."""
-    origin = np.asarray(start)
-    starts = [origin]
-    if not energy.convex and energy.size <= _SEARCHED_WIDELY:
-        unit = np.maximum(np.abs(origin), 1)
-        if all(term.operator.linear for term in energy.terms):  # then the data set the units
-            nearest = minimise(energy, start, _ROUGH_TOLERANCE, clock, _ROUGH_ITERATIONS).x
-            unit = np.full(energy.shape, np.abs(nearest).max() / 4)
-        steps = [reach * unit * rng.standard_normal(energy.shape) for reach in _REACHES]
-        steps = [-2 * origin, *steps, *(-step for step in steps)]
-        starts += [_allowed(energy, origin, step.astype(origin.dtype)) for step in steps]
-    modes = [
-        minimise(energy, jnp.asarray(x), _ROUGH_TOLERANCE, clock, _ROUGH_ITERATIONS).x
-        for x in starts
-    ]
-    if len(modes) == 1:
-        return modes
-    values = np.array([_value(energy, mode) for mode in modes])
-    worthwhile = [
-        modes[i] for i in np.argsort(values) if values[i] <= np.nanmin(values) + _NEGLIGIBLE
-    ]
-    return _farthest_apart(worthwhile or [start], chains)
+    """Rough minima, the best first, of which `mode` is one. Only a convex energy has just one."""
+    if energy.convex:
+        return [mode]
+    starts = [*natural_starts(energy), *_scattered(energy, mode, rng)]
+    modes = [mode, *(rough_minimum(energy, jnp.asarray(x), clock) for x in starts)]
+    values = np.array([value(energy, x) for x in modes])
+    best, *others = [modes[i] for i in np.argsort(values) if np.isfinite(values[i])] or [mode]
+    return _farthest_apart([best, *(x for x in others if _is_rival(energy, best, x, rng))], chains)
 
 
 @jax.jit
@@ -81,7 +103,7 @@ def _shaped(metric: Metric, noise: Array) -> Array:
 def dispersed(
     energy: Energy, modes: list[Array], chains: int, rng: np.random.Generator
 ) -> np.ndarray:
-    metric = structural_metric(energy, modes[0])
+    metric = structural_metric(energy, modes[0], walls=True)
     starts = []
     for mode in itertools.islice(itertools.cycle(map(np.asarray, modes)), chains):
         noise = rng.standard_normal(metric.latent_shape, mode.dtype)

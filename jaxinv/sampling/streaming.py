@@ -11,7 +11,7 @@ from jax import Array
 from jaxinv.statistics.marginals import bin_index
 
 LARGE = 2**20
-"""Above this many unknowns, histograms are coarser and count in 16 bits."""
+"""Above this many unknowns, histograms are coarser and count in 16 bits while they can."""
 
 
 def histogram_layout(size: int) -> tuple[int, np.dtype]:
@@ -76,6 +76,10 @@ class Stream(NamedTuple):
     def emptied(self) -> "Stream":
         """Reads the old counts, so that XLA can write the new ones into their place."""
         return Stream.empty(self.sums, 0)._replace(counts=self.counts * 0, kept=self.kept)
+
+    def widened(self) -> "Stream":
+        """With counters that a long run cannot fill."""
+        return self._replace(counts=self.counts.astype(jnp.uint32))
 
     def next_batch(self) -> "Stream":
         return self._replace(sums=jnp.zeros_like(self.sums), squares=jnp.zeros_like(self.squares))

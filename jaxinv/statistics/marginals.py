@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+from collections.abc import Callable
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,6 +11,8 @@ from jax import Array
 
 _KNEE = 2.0
 _BLOCK = 2**16
+
+Map = Callable[[np.ndarray], np.ndarray]
 
 
 def bin_index(standard: Array, bins: int) -> Array:
@@ -29,6 +32,10 @@ class Marginals(abc.ABC):
     def quantile(self, q: float | np.ndarray) -> np.ndarray:
         """For one probability, or one for each unknown."""
 
+    @abc.abstractmethod
+    def mapped(self, place: Map, stretch: Map) -> "Marginals":
+        """After a rising affine map, which is `place` for values and `stretch` for distances."""
+
 
 @dataclasses.dataclass(frozen=True)
 class Normal(Marginals):
@@ -37,6 +44,9 @@ class Normal(Marginals):
 
     def quantile(self, q: float | np.ndarray) -> np.ndarray:
         return (self.mean + self.std * scipy.special.ndtri(q)).astype(self.mean.dtype)
+
+    def mapped(self, place: Map, stretch: Map) -> "Normal":
+        return Normal(place(self.mean), stretch(self.std))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,6 +64,10 @@ class Histogram(Marginals):
         blocks = (slice(start, start + _BLOCK) for start in range(0, levels.size, _BLOCK))
         values = [self._block_quantile(block, levels[block]) for block in blocks]
         return np.concatenate(values).reshape(self.origin.shape)
+
+    def mapped(self, place: Map, stretch: Map) -> "Histogram":
+        origin, least, most = map(place, (self.origin, self.least, self.most))
+        return Histogram(self.counts, origin, stretch(self.scale), least, most)
 
     def _block_quantile(self, block: slice, q: np.ndarray) -> np.ndarray:
         counts = self.counts[block]

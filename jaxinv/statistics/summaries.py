@@ -1,14 +1,23 @@
 """What is known of the posterior of one array."""
 
 import dataclasses
+import math
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from jaxinv.statistics.marginals import Marginals
+from jaxinv.statistics.marginals import Histogram, Map, Marginals
 
 _BISECTIONS = 24
+_TAIL_ESS_RATIO = 2
+"""A chain forgets that it was in a tail at least this much faster than it forgets its place."""
+_USUAL_TAIL = 0.025
+
+
+class ConvergenceWarning(UserWarning):
+    """A run stopped before it had converged."""
 
 
 def as_probability(value: float, name: str) -> float:
@@ -58,17 +67,54 @@ class Summary:
         chains = self.chains[:, :, 0] + 1j * self.chains[:, :, 1]
         return Summary(mean, std, mcse, self.ess.min(0), self.rhat.max(0), self.marginals, chains)
 
+    def mapped(self, place: Map, stretch: Map) -> "Summary":
+        """After a rising affine map, which is `place` for values and `stretch` for distances."""
+        mean, chains, marginals = place(self.mean), place(self.chains), self.marginals
+        std, mcse = stretch(self.std), stretch(self.mcse)
+        return Summary(
+            mean, std, mcse, self.ess, self.rhat, marginals.mapped(place, stretch), chains
+        )
+
+    @property
+    def least_tail(self) -> float:
+        """The smallest probability for which the run has the draws to place a quantile."""
+        if np.isinf(self.ess).all():
+            return 0.0
+        varying = self.ess[self.std != 0]
+        if not isinstance(self.marginals, Histogram):  # only the sd is estimated
+            return 0.0 if varying.size and varying.min() >= 1 / (2 * _USUAL_TAIL) else 0.5
+        effective = _TAIL_ESS_RATIO * float(np.median(varying)) if varying.size else math.inf
+        return 1 / (min(int(self.marginals.counts[0].sum()), effective) + 1)
+
+    def _require_support(self, tail: float) -> None:
+        if tail >= (least := self.least_tail):
+            return
+        words = (
+            f"The run is too short to place a quantile with {tail:.3g} beyond it: its draws reach "
+            f"only {least:.2g} into a tail. Raise `target_ess` to {2 / tail:.0f} or more."
+        )
+        if tail < _USUAL_TAIL * (1 - 1e-9):
+            raise ValueError(words)
+        warnings.warn(words, ConvergenceWarning, stacklevel=3)
+
     def quantile(self, q: Any) -> np.ndarray:
-        """The q-quantile of each element; a list of probabilities adds a first axis."""
+        """The q-quantile of each element; a list of probabilities adds a first axis.
+
+        One that is further out than the draws reach is refused; within the central 95%, where
+        that takes a run that has not converged, it comes with a `ConvergenceWarning`.
+        """
         if np.ndim(q):
             return np.stack([self.quantile(level) for level in q])
-        return self._joined(self.marginals.quantile(as_probability(q, "q")))
+        self._require_support(min(as_probability(q, "q"), 1 - q))
+        return self._joined(self.marginals.quantile(q))
 
     def interval(self, level: float = 0.95, *, about: Any = None) -> tuple[np.ndarray, np.ndarray]:
         """(lower, upper): equal-tailed, or symmetric about the estimate `about`."""
         outside = 1 - as_probability(level, "level")
+        self._require_support(outside / 2)
         if about is None:
-            return self.quantile(outside / 2), self.quantile(1 - outside / 2)
+            lower, upper = map(self.marginals.quantile, (outside / 2, 1 - outside / 2))
+            return self._joined(lower), self._joined(upper)
         about = np.asarray(about)
         if about.shape != self.mean.shape:
             raise ValueError(f"`about` has shape {about.shape}, but x has {self.mean.shape}.")
@@ -83,6 +129,14 @@ class Summary:
         # The end in the thinner tail moves fast with `below`, so the other one sets the radius.
         radius = self._joined(np.where(below < outside / 2, up, down))
         return about - radius, about + radius
+
+
+def thinned(summary: Summary, most: int) -> Summary:
+    """With at most so many kept draws, by halving as a run does."""
+    chains = summary.chains
+    while chains.shape[0] * chains.shape[1] > most:
+        chains = chains[:, 1::2]
+    return dataclasses.replace(summary, chains=chains)
 
 
 def simultaneous_chains(summaries: Mapping[str, Summary]) -> dict[str, np.ndarray]:

@@ -18,6 +18,10 @@ def is_traced(value: Any) -> bool:
     return isinstance(value, jax.core.Tracer)
 
 
+def has_tracers(tree: Any) -> bool:
+    return any(map(is_traced, jax.tree.leaves(tree)))
+
+
 def as_shape(shape: ShapeLike, name: str = "shape") -> Shape:
     try:
         lengths = tuple(operator.index(n) for n in np.atleast_1d(np.asarray(shape, object)))
@@ -30,15 +34,21 @@ def as_shape(shape: ShapeLike, name: str = "shape") -> Shape:
     return lengths
 
 
-def as_inexact(value: Any, name: str) -> Array:
-    """`value` as a real or complex JAX array of the working precision."""
-    if not isinstance(value, jax.Array):
+def as_inexact(value: Any, name: str, exact: bool = False) -> Any:
+    """`value` as a real or complex JAX array of the working precision.
+
+    With `exact`, concrete numbers stay on the host in float64, so that a model can be centred and
+    rescaled before anything is rounded.
+    """
+    if not isinstance(value, jax.Array) or (exact and not is_traced(value)):
         if any(map(is_traced, jax.tree.leaves(value))):
             value = jnp.asarray(value)
         else:
             value = np.asarray(value)
             if value.dtype.kind not in "biufc":
                 raise TypeError(f"`{name}` must be numbers, not {value.dtype.name} values.")
+            if exact:
+                return value.astype(complex if value.dtype.kind == "c" else float)
     dtype = jax.dtypes.canonicalize_dtype(complex if jnp.iscomplexobj(value) else float)
     with np.errstate(over="ignore"):  # the callers that need finite values check for them
         return jnp.asarray(value.astype(dtype))
@@ -51,23 +61,24 @@ def require(value: Array, holds: Callable[[np.ndarray], Any], message: str) -> A
     return value
 
 
-def as_finite(value: Any, name: str) -> Array:
-    return require(as_inexact(value, name), np.isfinite, f"`{name}` holds NaN or infinity.")
+def as_finite(value: Any, name: str, exact: bool = False) -> Array:
+    return require(as_inexact(value, name, exact), np.isfinite, f"`{name}` holds NaN or infinity.")
 
 
-def as_real(value: Any, name: str) -> Array:
-    array = as_finite(value, name)
+def as_real(value: Any, name: str, exact: bool = False) -> Array:
+    array = as_finite(value, name, exact)
     if jnp.iscomplexobj(array):
         raise TypeError(f"`{name}` must be real, not complex.")
     return array
 
 
-def as_positive(value: Any, name: str) -> Array:
-    return require(as_real(value, name), lambda v: v > 0, f"`{name}` must be greater than 0.")
+def as_positive(value: Any, name: str, exact: bool = False) -> Array:
+    array = as_real(value, name, exact)
+    return require(array, lambda v: v > 0, f"`{name}` must be greater than 0.")
 
 
-def as_nonnegative(value: Any, name: str) -> Array:
-    return require(as_real(value, name), lambda v: v >= 0, f"`{name}` must not be negative.")
+def as_nonnegative(value: Any, name: str, exact: bool = False) -> Array:
+    return require(as_real(value, name, exact), lambda v: v >= 0, f"`{name}` must not be negative.")
 
 
 def fitted(array: Array, shape: Shape, name: str) -> Array:

@@ -88,10 +88,15 @@ class Clock:
             self._bar.update(min(max(fraction, 0), 1) - self._bar.n)
 
     def _interrupt(self, *_: Any) -> None:
-        """The first Ctrl-C ends the run in good order; the second is Python's own."""
+        """The first Ctrl-C ends the run in good order; the second is Python's own.
+
+        A loop around this run, with a clock of its own, hears of it too.
+        """
         if self.interrupted:
             raise KeyboardInterrupt
         self.interrupted = True
+        if isinstance(outer := getattr(self._handler, "__self__", None), Clock):
+            outer.interrupted = True
 
     def __enter__(self) -> "Clock":
         if threading.current_thread() is threading.main_thread():

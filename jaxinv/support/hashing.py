@@ -3,9 +3,17 @@
 import math
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxinv.support.checks import Shape
+
+_STRIDES = np.array([0x9E3779B9, 0x85EBCA6B], np.uint32)
+
+
+def nth_seeds(seeds: Array | int, n: Array | int) -> Array:
+    """The seeds of the n-th of many independent arrays."""
+    return seeds + jnp.asarray(n).astype(jnp.uint32) * _STRIDES
 
 
 def _mixed(bits: Array) -> Array:

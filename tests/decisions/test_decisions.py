@@ -1,4 +1,5 @@
 import functools
+import signal
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,6 +14,7 @@ from jaxinv.decisions import (
     bayes_risk,
     expected_loss,
 )
+from jaxinv.support.clock import Clock
 from tests.fits import KEY, made_up, summary_of
 
 # Denoising under an L1 prior: the posterior is skewed, and each element is a 1-D integral.
@@ -145,6 +147,19 @@ def test_bayes_risk_matches_formulas():
     assert abs(zero.mean - N * 2 / ALPHA**2) < 4 * zero.error
     fixed = bayes_risk(lambda *_: np.zeros(N), model(), KEY, trials=2, truth=lambda _: np.ones(N))
     assert (fixed.mean, fixed.error) == (N, 0)
+
+
+def test_ctrl_c_inside_an_estimator_stops_the_trials():
+    calls = []
+
+    def estimator(posterior, _):
+        with Clock():  # as both estimators do
+            calls.append(signal.raise_signal(signal.SIGINT))
+        return np.zeros(N)
+
+    with pytest.raises(KeyboardInterrupt):
+        bayes_risk(estimator, model(), KEY, trials=10)
+    assert len(calls) == 1
 
 
 def test_what_cannot_be_answered_is_refused():

@@ -17,6 +17,7 @@ import jaxinv as ji
 from jaxinv.files import archive, checkpoints
 from jaxinv.files.checkpoints import Checkpoint
 from jaxinv.sampling.driver import Request
+from jaxinv.sampling.warmup import WarmUp
 from tests.fits import KEY, assert_same_run, fit, model
 
 KILLED_WHILE_WRITING = """
@@ -45,13 +46,14 @@ def run(path, unknowns=False, **options):
 
 
 @contextlib.contextmanager
-def after_offers(count, action):
-    """Saves at every offer, and calls `action` after the given one."""
+def after_offers(count, action, warm=False):
+    """Saves at the given offer, counted from the end of warm-up if `warm`, and calls `action`."""
     offer, offers = Checkpoint.offer, itertools.count(1)
 
     def counted(self, snapshot, final):
-        offer(self, snapshot, True)
-        if next(offers) == count:
+        due = (not warm or snapshot()[1]) and next(offers) == count
+        offer(self, snapshot, final or due)
+        if due:
             action()
 
     with pytest.MonkeyPatch.context() as patch:
@@ -71,15 +73,29 @@ def test_a_process_killed_in_a_write_resumes_to_the_unbroken_result(tmp_path):
 @pytest.mark.parametrize("method", ["hmc", "local"])
 def test_crashes_at_random_moments_change_nothing(tmp_path, method):
     options = {"unknowns": True, "method": method}
-    for count in np.random.default_rng(0).integers(1, 12, 5):
+    for count in np.random.default_rng(0).integers(1, 150, 5):  # warm-up makes about 400 offers
         with after_offers(count, sys.exit), pytest.raises(SystemExit):
             run(tmp_path / "run", **options)
+        assert (tmp_path / "run").exists()
     assert_same_run(run(tmp_path / "run", **options), run(None, **options))
+
+
+def test_a_run_stopped_in_warm_up_resumes_where_it_was(tmp_path, monkeypatch):
+    with (
+        after_offers(70, lambda: os.kill(os.getpid(), signal.SIGINT)),
+        pytest.warns(ji.ConvergenceWarning, match="interrupted during warm-up"),
+    ):
+        run(tmp_path / "run")
+    unbroken = fit()
+    turns, take_turn = itertools.count(), WarmUp._take_turn
+    monkeypatch.setattr(WarmUp, "_take_turn", lambda self: (next(turns), take_turn(self)))
+    assert_same_run(resumed := run(tmp_path / "run"), unbroken)
+    assert next(turns) == resumed.diagnostics["warmup"] / resumed.settings["chains"] - 70
 
 
 def test_ctrl_c_returns_what_there_is_and_the_run_goes_on_later(tmp_path):
     with (
-        after_offers(20, lambda: os.kill(os.getpid(), signal.SIGINT)),
+        after_offers(20, lambda: os.kill(os.getpid(), signal.SIGINT), warm=True),
         pytest.warns(ji.ConvergenceWarning, match="interrupted"),
     ):
         partial = run(tmp_path / "run")
@@ -114,9 +130,10 @@ def test_a_write_that_runs_out_of_room_leaves_the_earlier_checkpoint(tmp_path):
 
 
 def store(path, posterior=None, key=KEY, start=0.0, **changes):
-    energy = jax.jit(ji.Posterior.as_energy)(posterior or model())
+    standard = (posterior or model()).standardised()
+    energy = standard.energy
     request = Request("hmc", 4, 100, 100.0, np.ones(energy.shape, bool), {})._replace(**changes)
-    return Checkpoint(path, energy, key, np.full(energy.shape, start, np.float32), request)
+    return Checkpoint(path, standard, key, [np.full(energy.shape, start, np.float32)], request)
 
 
 def saved(path, *arguments, **options):

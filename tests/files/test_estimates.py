@@ -66,6 +66,17 @@ def test_the_start_is_saved(tmp_path):
     np.testing.assert_array_equal(ji.load(tmp_path / "run").settings["x0"], x0)
 
 
+def test_a_header_that_declares_more_than_the_file_holds_is_damage(tmp_path):
+    with zipfile.ZipFile(FIXTURE) as old, zipfile.ZipFile(tmp_path / "run", "w") as new:
+        for name in set(old.namelist()) - {"0.npy"}:
+            new.writestr(name, old.read(name))
+        with new.open("0.npy", "w") as member:
+            header = {"descr": "<f4", "fortran_order": False, "shape": (10**14,)}
+            np.lib.format.write_array_header_1_0(member, header)
+    with pytest.raises(ValueError, match="damaged"):
+        ji.load(tmp_path / "run")
+
+
 def test_damage_is_reported_or_harmless(tmp_path):
     whole, original, path = FIXTURE.read_bytes(), ji.load(FIXTURE), tmp_path / "damaged"
     for at in np.random.default_rng(0).integers(len(whole), size=60):

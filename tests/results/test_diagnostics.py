@@ -4,6 +4,7 @@ import scipy.stats
 
 import jaxinv as ji
 from jaxinv.results.diagnostics import model_checks, residuals
+from jaxinv.results.report import gradient_failure
 from jaxinv.statistics.summaries import simultaneous_chains
 from tests.fits import fit, made_up, summary_of
 
@@ -23,8 +24,8 @@ def denoising(stated=0.5, spread=1.0):
 
 
 def verdict(posterior, summary):
-    checks = model_checks(posterior, {"x": summary})
-    return checks, made_up((N,), diagnostics=checks).summary().verdict
+    checks = model_checks(posterior.as_energy(), {"x": summary})
+    return checks, gradient_failure(checks) or made_up((N,), diagnostics=checks).summary().verdict
 
 
 def test_exact_draws_pass_even_when_they_are_few():
@@ -55,11 +56,11 @@ def test_the_worst_of_several_likelihoods_is_reported_and_bounds_void_the_gradie
     assert "larger than the stated noise" in words
 
 
-@pytest.mark.parametrize(("draws", "keys"), [(0, 0), (1, 3), (5, 6)])
+@pytest.mark.parametrize(("draws", "keys"), [(0, 0), (1, 8), (5, 11)])
 def test_few_kept_draws_give_what_they_can(draws, keys):
     posterior, summary = denoising()
     thinned = type(summary)(**vars(summary) | {"chains": summary.draws[None, :draws]})
-    checks = model_checks(posterior, {"x": thinned})
+    checks = model_checks(posterior.as_energy(), {"x": thinned})
     assert len(checks) == keys
     assert np.isfinite(list(checks.values())).all()
 
@@ -67,7 +68,7 @@ def test_few_kept_draws_give_what_they_can(draws, keys):
 def test_a_real_run_passes_with_its_hyperparameters():
     found = fit(unknowns=True).diagnostics
     assert abs(found["virial"] - 1) < 4 * found["virial_error"] < 0.4
-    assert "residual_rms" not in found
+    assert found["patch_p"] > 1e-3
 
 
 NOISES = {

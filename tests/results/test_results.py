@@ -31,7 +31,8 @@ def test_a_condition_that_never_holds_is_not_called_slow():
 
 
 def test_a_summary_without_draws_says_so():
-    assert "no kept draws" in made_up((3,), chains=np.zeros((2, 0, 3))).summary()
+    cm = made_up((3,), chains=np.zeros((2, 0, 3)), diagnostics={"draws": 20})
+    assert "20, of which 0 are kept" in cm.summary()
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")

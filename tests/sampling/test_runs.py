@@ -64,13 +64,14 @@ def test_a_far_start_leaves_no_trace():
 
 
 def test_a_hundred_times_more_draws_take_no_more_memory(monkeypatch):
-    held, summarise = [], run.Run.summaries
+    held, summarise = [], run.Run.finish
 
     def measured(self):
-        held.append(sum(np.asarray(leaf).nbytes for leaf in jax.tree.leaves(self.snapshot())))
+        state = jax.tree.leaves((self.snapshot(), self.ensemble.snapshot()))
+        held.append(sum(np.asarray(leaf).nbytes for leaf in state))
         return summarise(self)
 
-    monkeypatch.setattr(run.Run, "summaries", measured)
+    monkeypatch.setattr(run.Run, "finish", measured)
     short, long = (ji.cm_estimate(deblurring(), KEY, target_ess=ess, keep=40) for ess in (20, 8000))
     assert long.diagnostics["draws"] >= 100 * short.diagnostics["draws"]
     assert held[0] == held[1]

@@ -1,0 +1,102 @@
+"""Posteriors in float64 by quadrature, forward–backward and sparse solves. None uses jaxinv."""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.signal
+import scipy.sparse
+import scipy.sparse.linalg
+
+
+class Marginals(NamedTuple):
+    """NaN where an element's value was not computed."""
+
+    mean: np.ndarray
+    std: np.ndarray
+    kurtosis: np.ndarray
+
+
+def _marginals(points, masses):
+    masses = masses / masses.sum(-1, keepdims=True)
+    mean = (points * masses).sum(-1)
+    squares = (points - mean[..., None]) ** 2
+    variance = (squares * masses).sum(-1)
+    return Marginals(mean, variance**0.5, (squares**2 * masses).sum(-1) / variance**2)
+
+
+def quadrature(energy, landmarks, lower, upper):
+    """Marginals and least energies of independent elements; `energy` takes a row for each.
+
+    The points crowd geometrically about each element's landmarks, to resolve spikes and walls.
+    """
+    steps = np.geomspace(1e-9, 1e9, 2500)
+    steps = np.concatenate([-steps, [0], steps])
+    points = np.hstack([mark[:, None] + steps for mark in np.broadcast_arrays(*landmarks)])
+    points = np.sort(np.clip(points, lower, upper))
+    with np.errstate(all="ignore"):
+        values = np.nan_to_num(energy(points), nan=np.inf, posinf=np.inf)
+    least = values.min(1)
+    masses = np.exp(least[:, None] - values) * np.gradient(points, axis=1)
+    return _marginals(points, masses), least
+
+
+def forward_backward(grid, site_energy, sites, spread):
+    """Marginals of a chain on an even grid; `spread` convolves with the density of a step."""
+    edges = np.ones(grid.size)
+    edges[[0, -1]] = 0.5
+    own = np.array([site_energy(site) for site in range(sites)])
+    own = np.exp(own.min(1, keepdims=True) - own) * edges
+    masses = own.copy()
+    for order in (range(sites), reversed(range(sites))):
+        message = np.ones(grid.size)
+        for site in order:
+            masses[site] *= message
+            message = spread(message * own[site])
+            message /= message.max()
+    return _marginals(grid, masses)
+
+
+def laplace_steps(alpha, grid):
+    decay = [1, -np.exp(-alpha * (grid[1] - grid[0]))]
+
+    def spread(mass):
+        up, down = (scipy.signal.lfilter([1], decay, row) for row in (mass, mass[::-1]))
+        return up + down[::-1] - mass
+
+    return spread
+
+
+def cauchy_steps(alpha, grid):
+    kernel = 1 / (1 + (alpha * (grid[1] - grid[0]) * np.arange(1 - grid.size, grid.size)) ** 2)
+    return lambda mass: scipy.signal.fftconvolve(kernel, mass, "valid")
+
+
+def difference_matrix(shape):
+    def along(axis):
+        factors = [scipy.sparse.eye_array(n, format="csr") for n in shape]
+        factors[axis] = factors[axis][1:] - factors[axis][:-1]
+        return factors[0] if len(shape) == 1 else scipy.sparse.kron(*factors)
+
+    return scipy.sparse.vstack([along(axis) for axis in range(len(shape))], format="csr")
+
+
+def blur_matrix(psf, shape, boundary):
+    """Of `scipy.ndimage.convolve`, for a PSF with odd sides."""
+    mode = {"periodic": "wrap", "reflect": "symmetric"}[boundary]
+    index = np.pad(
+        np.arange(np.prod(shape)).reshape(shape), [(k // 2,) * 2 for k in psf.shape], mode
+    )
+    windows = np.lib.stride_tricks.sliding_window_view(index, psf.shape)
+    rows = np.repeat(np.arange(np.prod(shape)), psf.size)
+    entries = np.tile(psf[::-1, ::-1].ravel(), np.prod(shape))
+    return scipy.sparse.csr_array((entries, (rows, windows.ravel())))
+
+
+def gaussian(precision, pull, elements):
+    """The whole mean, and the sd of the given elements."""
+    factors = scipy.sparse.linalg.splu(precision.tocsc(), "MMD_AT_PLUS_A")
+    units = np.zeros((len(pull), len(elements)))
+    units[elements, np.arange(len(elements))] = 1
+    std = np.full(len(pull), np.nan)
+    std[elements] = np.sqrt((units * factors.solve(units)).sum(0))
+    return Marginals(factors.solve(pull), std, np.full(len(pull), 3.0))

@@ -70,11 +70,15 @@ class Potential(eqx.Module):
 
     def change(self, z: Array, step: Array) -> Array:
         """φ(z + step) − φ(z). Override it where the two are large and would cancel."""
-        return self.value(z + step) - self.value(z)
+        return self.value(jax.tree.map(jnp.add, z, step)) - self.value(z)
 
     def prox(self, z: Array, step: Array) -> Array:
         """The v that minimises φ(v) + |v − z|² / (2 step)."""
         raise NotImplementedError
+
+    def prox_move(self, z: Array, step: Array) -> Array:
+        """`prox(z, step)` − z. Override it where z may be so large that the two would cancel."""
+        return self.prox(z, step) - z
 
     def conjugate(self, p: Array) -> Array:
         """The largest value of p z − φ(z), which may be infinite."""
@@ -151,10 +155,19 @@ class Absolute(Potential):
             ramp = jnp.clip(z * (1 / jnp.maximum(width, 1e-15)), -1, 1)
         return ramp * _overshoot(squared_modulus(ramp))
 
-    def prox(self, z: Array, step: Array) -> Array:
+    def change(self, z: Array, step: Array) -> Array:
         if jnp.iscomplexobj(z):
-            return z - step * _shrunk(z, squared_modulus(z), step)
-        return z - jnp.clip(z, -step, step)
+            return Norm().change((z,), (step,))
+        inward = jnp.where(z < 0, step, -step)
+        return jnp.maximum(-inward, inward - 2 * jnp.abs(z))
+
+    def prox(self, z: Array, step: Array) -> Array:
+        return z + self.prox_move(z, step)
+
+    def prox_move(self, z: Array, step: Array) -> Array:
+        if jnp.iscomplexobj(z):
+            return -step * _shrunk(z, squared_modulus(z), step)
+        return -jnp.clip(z, -step, step)
 
     def conjugate(self, p: Array) -> Array:
         return jnp.where(jnp.abs(p) <= 1, 0.0, jnp.inf)
@@ -186,8 +199,17 @@ class Norm(Potential):
         factor = _overshoot(self._square(ramp))
         return jax.tree.map(lambda part: part * jnp.broadcast_to(factor, part.shape), ramp)
 
+    def change(self, z: Any, step: Any) -> Array:
+        pairs = list(zip(z, step, strict=True))
+        growth = functools.reduce(jnp.add, (((2 * a + b).conj() * b).real for a, b in pairs))
+        lengths = self.value(z) + self.value([a + b for a, b in pairs])
+        return jnp.where(lengths > 0, growth / lengths, 0)
+
     def prox(self, z: Array, step: Array) -> Array:
-        return z - step * _shrunk(z, self._square(z), step)
+        return z + self.prox_move(z, step)
+
+    def prox_move(self, z: Array, step: Array) -> Array:
+        return -step * _shrunk(z, self._square(z), step)
 
     def conjugate(self, p: Array) -> Array:
         return jnp.where(self._square(p) <= 1, 0.0, jnp.inf)
@@ -282,6 +304,11 @@ class Counts(Potential):
         half = (z - step) / 2
         root = jnp.sqrt(half**2 + step * self.counts)
         return jnp.where(half >= 0, half + root, step * self.counts / (root - half))
+
+    def prox_move(self, z: Array, step: Array) -> Array:
+        root = jnp.sqrt((z - step) ** 2 + 4 * step * self.counts)
+        stable = 2 * step * (self.counts - z) / (z + step + root)
+        return jnp.where(z > step, stable, self.prox(z, step) - z)
 
     def conjugate(self, p: Array) -> Array:
         rate = self.counts / jnp.where(p < 1, 1 - p, 1)

@@ -26,6 +26,8 @@ def test_prox_and_conjugate_against_a_grid_search(potential):
     np.testing.assert_allclose(
         potential.prox(jnp.array(z), jnp.array(step)), grid[nearest], atol=3e-3
     )
+    move = potential.prox_move(jnp.array(z), jnp.array(step))
+    np.testing.assert_allclose(move, grid[nearest] - z, atol=3e-3)
     expected = np.max(p[:, None] * grid - values, axis=1)
     np.testing.assert_allclose(potential.conjugate(jnp.array(p)), expected, atol=1e-4)
 
@@ -34,6 +36,16 @@ def test_change_survives_large_counts():
     counts, rate, step = 1e6, 1e6 + 500, 1000.0
     change = potentials.Counts(jnp.array(counts)).change(jnp.array(rate), jnp.array(step))
     np.testing.assert_allclose(change, step - counts * np.log1p(step / rate), atol=5e-4)
+
+
+@pytest.mark.parametrize("potential", [potentials.Absolute(), potentials.Norm()])
+@pytest.mark.parametrize("direction", [1.0, 1j])
+def test_a_kink_is_accurate_both_across_it_and_very_far_from_it(potential, direction):
+    z, step = np.array([[1e8, -1e8, 0.5, -0.5, 0]]), np.array([[0.3, 0.3, -2, 0.2, -1]])
+    change = potential.change(jnp.array(direction * z), jnp.array(direction * step))
+    np.testing.assert_allclose(change.ravel(), (np.abs(z + step) - np.abs(z))[0], rtol=1e-5)
+    move = potential.prox_move(jnp.array(direction * z), 0.6)
+    np.testing.assert_allclose(move, -direction * np.clip(z, -0.6, 0.6), atol=1e-6)
 
 
 def test_the_rounded_force_is_exact_outside_its_width_and_unbiased_inside():

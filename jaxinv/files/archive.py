@@ -23,7 +23,7 @@ _MOST_DEFLATION = 1032
 """The limit of ZIP's method, should a user have compressed the file."""
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, tokenize.TokenError, SyntaxError, EOFError),
-    *(KeyError, TypeError, ValueError, RuntimeError, OSError),
+    *(LookupError, TypeError, ValueError, RuntimeError, OSError),
 )
 """What the readers of ZIP, JSON and .npy raise on bytes that are not what was written."""
 
@@ -126,15 +126,12 @@ def _unpack(archive: zipfile.ZipFile, most_bytes: int) -> dict[str, Any]:
     return json.loads(archive.read(_CONTENTS), object_hook=array)
 
 
-def read(path: Path, kind: str) -> dict[str, Any]:
+def read(path: Path, kind: str, *other_kinds: str) -> dict[str, Any]:
     with path.open("rb") as stream, undamaged(path, kind), zipfile.ZipFile(stream) as archive:
         contents = _unpack(archive, _MOST_DEFLATION * path.stat().st_size)
         found, version = contents["jaxinv"], contents["format"]
     if version != FORMAT:
         raise ValueError(f"{path} has format {version}, not {FORMAT}: upgrade jaxinv to read it.")
-    if found != kind:
-        raise ValueError(
-            f"{path} is a jaxinv {found}. `load` reads what `save` wrote, and "
-            "`cm_estimate(checkpoint=...)` resumes a checkpoint; give each a file of its own."
-        )
+    if found not in (kind, *other_kinds):
+        raise ValueError(f"{path} is a jaxinv {found}, not a {kind}. Give each a file of its own.")
     return contents

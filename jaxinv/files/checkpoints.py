@@ -94,7 +94,8 @@ class Checkpoint:
         if differences:
             raise ValueError(
                 f"The checkpoint {self.path} belongs to another run, which differs in: "
-                f"{'; '.join(differences)}. Give another path, or delete the file to start afresh."
+                f"{'; '.join(differences)}. Give another path, or delete the file to start afresh; "
+                "`jaxinv.load` reads the draws that it holds."
             )
         return leaves
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from jaxinv.files import archive
 from jaxinv.files.records import record
+from jaxinv.files.unfinished import draws_so_far
 from jaxinv.results.estimates import CMEstimate
 from jaxinv.statistics.marginals import Histogram, Normal
 from jaxinv.statistics.summaries import Summary
@@ -42,9 +43,21 @@ def save(cm: CMEstimate, path: str | os.PathLike) -> None:
 
 
 def load(path: str | os.PathLike) -> CMEstimate:
-    """The result that `CMEstimate.save` wrote. Nothing in the file is executed."""
+    """The result that `CMEstimate.save` wrote, or the draws so far in a checkpoint.
+
+    Nothing in the file is executed.
+    """
     path = archive.as_path(path, "path")
-    contents = archive.read(path, _KIND)
+    contents = archive.read(path, _KIND, "checkpoint")
+    if contents["jaxinv"] != _KIND:
+        with archive.undamaged(path, "checkpoint"):
+            found = draws_so_far(contents["run"], contents["leaves"])
+        if found is None:
+            raise ValueError(
+                f"{path} is a jaxinv checkpoint with no draws of a Markov chain: it is from "
+                "warm-up, or from a Gaussian model. Pass it to `cm_estimate(checkpoint=...)`."
+            )
+        return found
     with archive.undamaged(path, _KIND):
         return CMEstimate(
             **_unpacked(contents["x"]),

@@ -76,13 +76,9 @@ class Piece(NamedTuple):
         return jnp.where(self.reach > 0, self._pulled(misses) / self.reach, 0)
 
     def change(self, move: Array) -> Array:
-        potential, before = self.term.potential, self.argument(0.0)
-        if potential.grouped:
-            return self.term.weighted(
-                potential.value(self.argument(move)) - potential.value(before)
-            )
-        step = self.term.scale * move * self.link.slopes[0]
-        return self.term.weighted(potential.change(before, step))
+        steps = tuple(self.term.scale * move * slope for slope in self.link.slopes)
+        step: Any = steps if self.term.potential.grouped else steps[0]
+        return self.term.weighted(self.term.potential.change(self.argument(0.0), step))
 
 
 def _piece(term: Term, link: Link) -> Piece:

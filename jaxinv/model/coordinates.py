@@ -28,6 +28,7 @@ _UNNATURAL_UNIT = 2.0**30
 """A nonlinear map has units of its own, so a vague prior alone does not change them."""
 _COARSE = 0.25
 """A spacing of this many sds adds half a per cent to a variance."""
+_SIZES = 4.0 ** np.arange(-55, 56)
 _SAMPLED = 4096
 _NEGLIGIBLE_ROUNDING = 0.01
 """Of an estimate, in sds."""
@@ -129,12 +130,33 @@ def _soft_terms(energy: Energy) -> tuple[Term, ...]:
     return energy.only(lambda term: term.operator.linear and not is_constraint(term)).terms
 
 
+@jax.jit
+def _values_along(energy: Energy, direction: Array, lengths: Array) -> Array:
+    return jax.lax.map(lambda length: energy.value(length * direction), lengths)
+
+
+def _probed_unit(energy: Energy) -> float:
+    """For black boxes alone: the size of x at which U is least, or else at which it first moves."""
+    boxes = energy.only(lambda term: not term.operator.linear)
+    if not boxes.terms:
+        return 1.0
+    ripple = np.random.default_rng(0).uniform(0.9, 1.1, energy.shape)
+    values = np.asarray(_values_along(*jax.tree.map(_placed, (boxes, ripple, _SIZES))), float)
+    values = np.nan_to_num(values, nan=np.inf, posinf=np.inf)
+    with np.errstate(invalid="ignore"):
+        moved = np.flatnonzero(np.abs(values - values[0]) > 0.1)
+    ordinary = values[np.abs(np.log(_SIZES)) < np.log(_UNNATURAL_UNIT)]
+    if values.min() < ordinary.min() - 0.1 and values.argmin() not in (0, len(values) - 1):
+        return float(_SIZES[values.argmin()])
+    return float(_SIZES[moved[0]]) if moved.size and moved[0] > 1 else 1.0
+
+
 def _natural_unit(energy: Energy) -> float:
     slopes = list(filter(None, map(_typical_slope, _soft_terms(energy))))
     if not slopes:
         supports = (term.potential.support for term in energy.only(is_bound).terms)
         widths = np.concatenate([[0], *(np.ravel(upper - lower) for lower, upper in supports)])  # type: ignore[misc]
-        slopes = [1 / (widths[np.isfinite(widths)].max() or 1)]
+        slopes = [1 / (widths[np.isfinite(widths)].max() or _probed_unit(energy))]
     unit = power_of_two(math.exp(-np.mean(np.log(slopes))))
     return unit if energy.linear or not 1 / _UNNATURAL_UNIT < unit < _UNNATURAL_UNIT else 1.0
 

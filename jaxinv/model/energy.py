@@ -94,13 +94,12 @@ class Term(eqx.Module):
         """How much the term rises when A's output moves by `step`, summed after subtracting."""
         return self.weighted(self.potential.change(self.argument(output), self.scale * step)).sum()
 
-    def prox(self, output: Array, step: Array) -> Array:
-        """The proximal map with respect to A's output."""
+    def prox_move(self, output: Array, step: Array) -> Array:
+        """How far the proximal map moves A's output."""
         weight = 1 if self.weight is None else jnp.where(self.weight > 0, self.weight, 1)
-        moved = self.potential.prox(self.argument(output), step * weight * self.scale**2)
-        moved = moved * (1 / self.scale)
-        moved = moved if self.offset is None else moved - self.offset
-        return moved if self.weight is None else jnp.where(self.weight > 0, moved, output)
+        move = self.potential.prox_move(self.argument(output), step * weight * self.scale**2)
+        move = move * (1 / self.scale)
+        return move if self.weight is None else jnp.where(self.weight > 0, move, 0)
 
     @property
     def curvature(self) -> Array:

@@ -70,7 +70,7 @@ def _admissible(term: Term, output: Array, slope: Array) -> Array:
     if is_bound(term) or term.potential.smooth:
         return slope
     step = 1 / term.curvature.mean()
-    return slope + (output - term.prox(output + step * slope, step)) / step
+    return -term.prox_move(output + step * slope, step) / step
 
 
 @jax.jit

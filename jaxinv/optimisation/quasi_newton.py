@@ -39,7 +39,7 @@ class _Envelope(Potential):
         )
 
     def force(self, z: Array, width: Array | float = 0.0) -> Array:
-        return (z + self.shift - self.anchor(z)) / self.step
+        return -self.exact.prox_move(z + self.shift, self.step) / self.step
 
     @property
     def curvature(self) -> Array:

@@ -117,8 +117,8 @@ def _prepare(
 def _dual_step(term: Term, dual: Array, penalty: Array, x: Array) -> tuple[Array, Array]:
     """A point in the term's output space, and a slope that the term has there."""
     shifted = term.operator(x) + dual * (1 / penalty)
-    anchor = term.prox(shifted, 1 / penalty)
-    return anchor, penalty * (shifted - anchor)
+    move = term.prox_move(shifted, 1 / penalty)
+    return shifted + move, -penalty * move
 
 
 def _primal_step(problem: Problem, tuning: _Tuning, state: _State) -> Array:

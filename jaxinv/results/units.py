@@ -8,7 +8,9 @@ from jaxinv.model.coordinates import Standardised, result_dtype, working_dtype
 from jaxinv.statistics.summaries import Summary
 
 
-def _mapped(summary: Summary, origin: np.ndarray, unit: float, bounds: tuple | None) -> Summary:
+def mapped(
+    summary: Summary, origin: np.ndarray, unit: float, bounds: tuple | None = None
+) -> Summary:
     dtype = result_dtype(
         origin + unit * summary.mean.astype(float), unit * summary.std.astype(float)
     )
@@ -33,9 +35,9 @@ def in_users_units(
     """The summaries, and why rounding may have decided them, if it may."""
     z, found = summaries["x"], dict(summaries)
     doubt = model.too_coarse(z.mean, np.where(region, z.std, 0))
-    found["x"] = _mapped(z, model.origin, model.unit, model.bounds if model.exact.bounded else None)
+    found["x"] = mapped(z, model.origin, model.unit, model.bounds if model.exact.bounded else None)
     for name, unit in model.parameter_units.items():
-        found[name] = _mapped(summaries[name], np.zeros(()), unit, None)
+        found[name] = mapped(summaries[name], np.zeros(()), unit)
     if found["x"].mean.dtype != working_dtype():  # then functions were given a rounded x
         for name in summaries.keys() - {"x", *model.parameter_units}:
             mean, std = summaries[name].mean, summaries[name].std

@@ -31,7 +31,7 @@ from jaxinv.support.clock import Clock
 from jaxinv.support.pytree import replaced
 
 _TOLERATED_DIVERGENCES = 0.02
-_SEARCH_SHARE, _WARM_UP_SHARE = 0.5, 0.75
+_SEARCH_SHARE, _WARM_UP_SHARE = 0.6, 0.85
 """Of the time left. A stage that is cut short spoils the verdict, but some draws are wanted."""
 _SECONDS_TO_FINISH = 0.6
 _SECONDS_TO_FINISH_EACH = 4e-7
@@ -183,17 +183,22 @@ class _Sampling:
             else WarmUp(self.ensemble, _strict(model.energy), region)
         )
         if saved is not None:
-            *_, ensemble, phase = jax.tree.unflatten(jax.tree.structure(self._snapshot()), saved)
-            self.ensemble.restore(ensemble)
-            self.phase.restore(phase)
+            structure = jax.tree.structure(self._snapshot())
+            *_, kernel, frames, sums, lanes, time, counters = jax.tree.unflatten(structure, saved)
+            self.ensemble.restore((kernel, frames, lanes, time))
+            self.phase.restore((sums, counters))
 
     def _cut_short(self, stage: str) -> None:
         # An unbroken run would have gone on, so what follows must not be resumed from.
         self.cut, self.store = self.cut or f"{self.clock.expired} during {stage}", None
 
     def _snapshot(self) -> Any:
+        """`files.unfinished` reads the draws out of this, so their order is part of the format."""
+        model, (kernel, frames, lanes, time) = self.model, self.ensemble.snapshot()
+        sums, counters = self.phase.snapshot()
+        units = np.array([model.unit, *model.parameter_units.values()])
         warm = isinstance(self.phase, Run)
-        return self.model.origin, warm, self.ensemble.snapshot(), self.phase.snapshot()
+        return model.origin, warm, units, kernel, frames, sums, lanes, time, counters
 
     def _offer(self, final: bool = False) -> None:
         if self.store:

@@ -124,14 +124,16 @@ class Local(Kernel):
 
         def sweep(count: Array, carry: tuple) -> tuple:
             x, partners, _ = carry
-            pulls = (
-                bound * (v - x) - _unit(term) * slope - term.stiffness(v - self.centre)
-                for term, bound, slope, v in zip(terms, bounds, self.slopes, partners, strict=True)
+            gradients = (
+                _unit(term) * slope + term.stiffness(v - self.centre)
+                for term, slope, v in zip(terms, self.slopes, partners, strict=True)
             )
-            mean = x + variance * functools.reduce(jnp.add, pulls)
+            pull = -functools.reduce(jnp.add, gradients)
+            springs = (bound * (v - x) for bound, v in zip(bounds, partners, strict=True))
+            mean = x + variance * functools.reduce(jnp.add, springs, pull)
 
             def update(colour: Array, x: Array) -> Array:
-                move, cost = _proposal(local, x, mean, variance, noise, count)
+                move, cost = _proposal(local, x, mean, pull, variance, noise, count)
                 uniform = hashed_uniform(nth_seeds(seeds, count), x.shape)
                 return jnp.where((self.colours == colour) & (uniform < jnp.exp(-cost)), x + move, x)
 
@@ -165,7 +167,7 @@ def _unit(term: Term) -> Array:
 
 
 def _proposal(
-    local: Energy, x: Array, mean: Array, variance: Array, noise: Array, count: Array
+    local: Energy, x: Array, mean: Array, pull: Array, variance: Array, noise: Array, count: Array
 ) -> tuple[Array, Array]:
     """Each pixel's move, and the energy that it would cost.
 
@@ -174,8 +176,12 @@ def _proposal(
     found = pieces(local, x)
     # The centre may depend on anything but the pixel itself.
     force = total(piece.force(mean - x, _ROUNDING * jnp.sqrt(variance)) for piece in found)
-    limit = _MOST_DRIFT * jax.lax.rsqrt(variance)
-    force = jnp.clip(force, -limit, limit)
+    if any(term.potential.smooth or term.potential.domain for term in local.terms):
+        # A kink's force is bounded, but these may be steep. Any may cancel the quadratic pull.
+        limit = _MOST_DRIFT * jax.lax.rsqrt(variance)
+        force = jnp.clip(force, jnp.minimum(pull, 0) - limit, jnp.maximum(pull, 0) + limit)
+    if local.bounded:  # nor would any draw about a centre that lies far beyond a wall
+        force = (mean - local.project(mean - variance * force)) / variance
     move = jnp.where(count, 2, 1) * (mean - x - variance * force) + jnp.where(count, 0, noise)
     return move, conditional_change(found, move) - move * force
 

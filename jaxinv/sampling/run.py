@@ -12,6 +12,7 @@ import numpy as np
 from jaxinv.sampling.batches import Batches, Moments, batch_capacity, merged, moments, stored
 from jaxinv.sampling.chains import Lane
 from jaxinv.sampling.ensemble import Ensemble
+from jaxinv.sampling.streaming import Frame
 from jaxinv.sampling.verdict import Verdict, judge, required_ess
 from jaxinv.statistics.marginals import Histogram
 from jaxinv.statistics.summaries import Summary
@@ -68,10 +69,10 @@ class Run:
 
     def snapshot(self) -> Any:
         """A tree of everything that changes, beside the ensemble."""
-        return self.batches, (self.draws, self.batch_size, self.full, self.strides), self.milestones
+        return self.batches, (self.draws, self.batch_size, self.full, self.strides, self.milestones)
 
     def restore(self, snapshot: Any) -> None:
-        batches, counters, self.milestones = snapshot
+        batches, (*counters, self.milestones) = snapshot
         self.batches = jax.tree.map(jnp.array, batches)
         self.draws, self.batch_size, self.full, self.strides = jax.tree.map(int, counters)
 
@@ -181,31 +182,35 @@ class Run:
         self.batches = {}
         if shortfall and self.full >= self.capacity // 2:
             shortfall = self._judged(found).shortfall or shortfall
-        return self._summaries(found), shortfall
+        return {name: self._summary(name, found[name]) for name in found}, shortfall
 
-    def _summaries(self, found: dict[str, Moments]) -> dict[str, Summary]:
+    def _summary(self, name: str, found: Moments) -> Summary:
         ensemble, fleet = self.ensemble, self.ensemble.fleet
-        summaries = {}
-        for name, frame in ensemble.frames.items():
-            origin, scale = map(np.asarray, frame)
-            counts = fleet.total(lambda lane: lane.streams[name].counts, ensemble.lanes)  # noqa: B023
-            least, most, kept = map(
-                np.asarray,
-                fleet.gather(lambda lane: _extremes_and_draws(lane.streams[name]), ensemble.lanes),  # noqa: B023
-            )
-            kept = kept[:, : self.draws // self.strides[name]].swapaxes(1, 2)
-            std = scale * np.sqrt(found[name].variance)
-            summaries[name] = Summary(
-                mean=np.clip(origin + scale * found[name].mean, least.min(0), most.max(0)),
-                std=std,
-                mcse=std / np.sqrt(found[name].ess),
-                ess=found[name].ess,
-                rhat=found[name].rhat,
-                marginals=Histogram(counts, origin, scale, least.min(0), most.max(0)),
-                chains=kept.reshape(ensemble.chains, *kept.shape[2:]),
-            )
-        return summaries
+
+        def extremes_and_draws(lane: Lane) -> tuple:
+            stream = lane.streams[name]
+            return stream.least, stream.most, stream.kept
+
+        counts = fleet.total(lambda lane: lane.streams[name].counts, ensemble.lanes)
+        least, most, kept = fleet.gather(extremes_and_draws, ensemble.lanes)
+        filled = self.draws // self.strides[name]
+        return summary_of(ensemble.frames[name], found, counts, least, most, kept, filled)
 
 
-def _extremes_and_draws(stream: Any) -> tuple:
-    return stream.least, stream.most, stream.kept
+def summary_of(
+    frame: Frame, found: Moments, counts: Any, least: Any, most: Any, kept: Any, filled: int
+) -> Summary:
+    """From one quantity's streams, all but `counts` stacked by lane, with `filled` kept draws."""
+    origin, scale = map(np.asarray, frame)
+    least, most = np.asarray(least).min(0), np.asarray(most).max(0)
+    kept = np.asarray(kept)[:, :filled].swapaxes(1, 2)
+    std = scale * np.sqrt(found.variance)
+    return Summary(
+        mean=np.clip(origin + scale * found.mean, least, most),
+        std=std,
+        mcse=std / np.sqrt(found.ess),
+        ess=found.ess,
+        rhat=found.rhat,
+        marginals=Histogram(counts, origin, scale, least, most),
+        chains=kept.reshape(kept.shape[0] * kept.shape[1], *kept.shape[2:]),
+    )

@@ -5,6 +5,7 @@ import itertools
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.ndimage
 from jax import Array
 
 from jaxinv.model.energy import Energy
@@ -62,24 +63,24 @@ def _scattered(energy: Energy, mode: Array, rng: np.random.Generator) -> list[np
 
 
 @jax.jit
-def _crossing_costs(energy: Energy, best: Array, other: Array, places: Array) -> Array:
-    def cost(place: Array) -> Array:
-        alone = jnp.arange(best.size).reshape(best.shape) == place
-        return energy.change(best, jnp.where(alone, other - best, 0))
-
-    return jax.lax.map(cost, places)
+def _crossing_costs(energy: Energy, best: Array, other: Array, parts: Array, tried: Array) -> Array:
+    """The rise in U if only one numbered part of x went over to the other mode."""
+    return jax.lax.map(lambda n: energy.change(best, jnp.where(parts == n, other - best, 0)), tried)
 
 
 def _is_rival(energy: Energy, best: Array, other: Array, rng: np.random.Generator) -> bool:
-    """Whether the other mode may matter: as a whole, or for any one element that it moves."""
+    """Whether the other mode may matter: as a whole, or for one element or patch that it moves."""
     if value(energy, other) <= value(energy, best) + _NEGLIGIBLE:
         return True
     distances = np.abs(np.asarray(other) - best) * np.sqrt(precisions(energy, best).whole)
-    moved = np.flatnonzero(distances > _APART)
-    if not moved.size:
-        return False
-    places = np.resize(rng.permutation(moved), _CROSSINGS).astype(np.int32)
-    return bool(np.any(np.asarray(_crossing_costs(energy, best, other, places)) < _CHEAP_CROSSING))
+    elements = np.arange(energy.size, dtype=np.int32).reshape(energy.shape)
+    patches = scipy.ndimage.label(distances > 1, output=np.int32)[0]
+    for parts, cheap in ((elements, _CHEAP_CROSSING), (patches, _NEGLIGIBLE)):
+        moved = np.unique(parts[distances > _APART])
+        tried = np.resize(rng.permutation(moved), _CROSSINGS)
+        if moved.size and np.any(_crossing_costs(energy, best, other, parts, tried) < cheap):
+            return True
+    return False
 
 
 def find_modes(

@@ -18,7 +18,7 @@ from jaxinv.files import archive, checkpoints
 from jaxinv.files.checkpoints import Checkpoint
 from jaxinv.sampling.driver import Request
 from jaxinv.sampling.warmup import WarmUp
-from tests.fits import KEY, assert_same_run, fit, model
+from tests.fits import KEY, assert_same_run, assert_same_summary, fit, model
 
 KILLED_WHILE_WRITING = """
 import itertools, os, signal, sys
@@ -86,6 +86,8 @@ def test_a_run_stopped_in_warm_up_resumes_where_it_was(tmp_path, monkeypatch):
         pytest.warns(ji.ConvergenceWarning, match="interrupted during warm-up"),
     ):
         run(tmp_path / "run")
+    with pytest.raises(ValueError, match="from warm-up"):
+        ji.load(tmp_path / "run")
     unbroken = fit()
     turns, take_turn = itertools.count(), WarmUp._take_turn
     monkeypatch.setattr(WarmUp, "_take_turn", lambda self: (next(turns), take_turn(self)))
@@ -103,6 +105,23 @@ def test_ctrl_c_returns_what_there_is_and_the_run_goes_on_later(tmp_path):
     assert 0 < partial.diagnostics["draws"] < fit().diagnostics["draws"]
     assert np.all(np.abs(partial.mean - fit().mean) < 6 * partial.mcse)
     assert_same_run(run(tmp_path / "run"), fit())
+
+
+def test_load_reads_the_draws_in_a_checkpoint(tmp_path):
+    cm = run(tmp_path / "run", unknowns=True)
+    loaded = ji.load(tmp_path / "run")
+    assert not loaded.converged and "checkpoint" in loaded.summary()
+    assert_same_summary(loaded, cm)
+    assert_same_summary(loaded.tracked["alpha"], cm.tracked["alpha"])
+
+
+def test_a_checkpoint_of_the_first_release_opens_with_the_numbers_that_it_gave():
+    cm = ji.load(Path(__file__).with_name("format_1.checkpoint"))
+    np.testing.assert_allclose(cm.mean, [0.10971592, -0.16353294, 1.0336628, 0.8733207], rtol=1e-5)
+    np.testing.assert_allclose(cm.std, [0.22099178, 0.20175087, 0.17870593, 0.1794092], rtol=1e-5)
+    np.testing.assert_allclose(cm.interval(0.9)[1][:2], [0.43722996, 0.18738757], rtol=1e-5)
+    np.testing.assert_allclose(cm.tracked["alpha"].mean, 1.6896169, rtol=1e-5)
+    assert cm.diagnostics["draws"] == 72 and cm.draws.shape[1:] == (4,)
 
 
 def test_a_larger_target_continues_a_finished_run(tmp_path):

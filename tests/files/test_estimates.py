@@ -96,7 +96,7 @@ def test_other_files_are_refused_by_name(tmp_path):
     with pytest.raises(ValueError, match="another kind"):
         ji.load(path)
     archive.write(path, "checkpoint", {})
-    with pytest.raises(ValueError, match="is a jaxinv checkpoint"):
+    with pytest.raises(ValueError, match="not a whole jaxinv checkpoint"):
         ji.load(path)
     with zipfile.ZipFile(path, "w") as file:
         file.writestr("contents.json", json.dumps({"jaxinv": "estimate", "format": 2}))

@@ -8,7 +8,7 @@ import scipy.optimize
 
 import jaxinv as ji
 from bench.cases import load_case
-from jaxinv import likelihoods, operators, priors
+from jaxinv import estimators, likelihoods, operators, priors
 from jaxinv.optimisation import bases
 from tests.operators.contract import dense
 from tests.problems import needs_shared
@@ -164,6 +164,24 @@ def test_running_out_of_time_is_reported():
     with pytest.warns(ji.ConvergenceWarning, match="max_seconds"):
         best = ji.map_estimate(deblurring(), max_seconds=1e-6)
     assert not best.converged and np.isfinite(best.objective)
+
+
+def test_out_of_time_with_an_unknown_parameter_gives_the_best_so_far(monkeypatch):
+    rng, truth = np.random.default_rng(0), scene() * (1 + 1j)
+    coils = np.exp(2j * np.pi * rng.random((2, *SHAPE)))
+    A = operators.Fourier(np.ones(SHAPE, bool), coils=coils)
+    noise = likelihoods.Gaussian(A, A(truth) + 0.01 * rng.normal(size=A.output_shape), sd=0.01)
+    estimate = estimators._estimated_parameters
+
+    def then_out_of_time(model, key, x0, clock):
+        found = estimate(model, key, x0, clock)
+        clock.interrupted = True
+        return found
+
+    monkeypatch.setattr(estimators, "_estimated_parameters", then_out_of_time)
+    with pytest.warns(ji.ConvergenceWarning):
+        best = ji.map_estimate(ji.Posterior(noise, priors.TotalVariation(ji.Unknown())))
+    assert np.abs(best.x - truth).max() < 0.05
 
 
 def test_float64_follows_the_jax_setting():

@@ -24,11 +24,12 @@ def cells(notebook):
 
 
 PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if examples(page)]
+NOTEBOOKS = [
+    pytest.param(p, marks=pytest.mark.slow) for p in sorted(ROOT.glob("notebooks/*.ipynb"))
+]
 
 
-@pytest.mark.parametrize(
-    "path", [*sorted(ROOT.glob("notebooks/*.ipynb")), *PAGES], ids=lambda path: path.name
-)
+@pytest.mark.parametrize("path", [*NOTEBOOKS, *PAGES], ids=lambda path: path.name)
 @pytest.mark.filterwarnings("ignore:FigureCanvasAgg is non-interactive")
 def test_runs(path, tmp_path, monkeypatch):
     matplotlib.use("agg")

@@ -51,6 +51,7 @@ PRIORS = {
 
 
 @pytest.mark.parametrize(("likelihood", "prior"), list(itertools.product(LIKELIHOODS, PRIORS)))
+@pytest.mark.slow
 def test_pair(likelihood, prior):
     (noise, misfit), (belief, penalty) = LIKELIHOODS[likelihood], PRIORS[prior]
 

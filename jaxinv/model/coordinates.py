@@ -29,6 +29,7 @@ _UNNATURAL_UNIT = 2.0**30
 _COARSE = 0.25
 """A spacing of this many sds adds half a per cent to a variance."""
 _SIZES = 4.0 ** np.arange(-55, 56)
+_HUGE = 1e15
 _SAMPLED = 4096
 _NEGLIGIBLE_ROUNDING = 0.01
 """Of an estimate, in sds."""
@@ -136,19 +137,18 @@ def _values_along(energy: Energy, direction: Array, lengths: Array) -> Array:
 
 
 def _probed_unit(energy: Energy) -> float:
-    """For black boxes alone: the size of x at which U is least, or else at which it first moves."""
+    """For black boxes alone: 1, unless U is flat, or else huge, for all x of ordinary sizes."""
     boxes = energy.only(lambda term: not term.operator.linear)
     if not boxes.terms:
         return 1.0
     ripple = np.random.default_rng(0).uniform(0.9, 1.1, energy.shape)
     values = np.asarray(_values_along(*jax.tree.map(_placed, (boxes, ripple, _SIZES))), float)
-    values = np.nan_to_num(values, nan=np.inf, posinf=np.inf)
-    with np.errstate(invalid="ignore"):
-        moved = np.flatnonzero(np.abs(values - values[0]) > 0.1)
+    values = np.where(np.isfinite(values), np.minimum(values, _HUGE), _HUGE)
     ordinary = values[np.abs(np.log(_SIZES)) < np.log(_UNNATURAL_UNIT)]
-    if values.min() < ordinary.min() - 0.1 and values.argmin() not in (0, len(values) - 1):
-        return float(_SIZES[values.argmin()])
-    return float(_SIZES[moved[0]]) if moved.size and moved[0] > 1 else 1.0
+    if ordinary.min() < _HUGE and np.ptp(ordinary) > 0.1:
+        return 1.0
+    # The largest size at which U is about as low as it gets.
+    return float(_SIZES[np.flatnonzero(values < values.min() + 1)[-1]]) if np.ptp(values) else 1.0
 
 
 def _natural_unit(energy: Energy) -> float:

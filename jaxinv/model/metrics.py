@@ -26,8 +26,6 @@ _ALWAYS_DENSE = 128
 _DENSE_WITHOUT_STRUCTURE = 2500
 _LARGEST_JACOBIAN = 10**8
 
-_wall_precision = jax.jit(wall_precision)
-
 
 class Metric(eqx.Module):
     shape: Shape = eqx.field(static=True)
@@ -226,7 +224,7 @@ def weighted_jacobian(term: Term, x: Array) -> Array:
 def _dense_metric(energy: Energy, x: Array, walls: bool) -> DenseMetric:
     hessian = np.zeros((energy.size, energy.size))
     if walls and energy.bounded:
-        hessian += np.diag(np.ravel(_wall_precision(energy, x)))
+        hessian += np.diag(np.ravel(wall_precision(energy, x)))
     for term in energy.terms:
         rows = np.nan_to_num(np.asarray(weighted_jacobian(term, x), np.float64), posinf=0, neginf=0)
         if not term.potential.opaque:
@@ -265,7 +263,9 @@ def structural_metric(energy: Energy, x: Array, *, walls: bool = False) -> Metri
         return _dense_metric(energy, x, walls)
     # A black box's curvature at one point is no guide to its widths.
     if not energy.opaque and (not is_even(energy) or (walls and energy.bounded)):
-        found = precisions(energy, x, walls)
+        found = precisions(energy, x)
+        if walls and energy.bounded:
+            found = found._replace(whole=np.add(found.whole, wall_precision(energy, x)))
         if (scales := uneven_scales(found.whole)) is not None:
             gain = _scaled_gain(energy, x, found, scales)
             return FourierMetric(energy.shape, gain, jnp.asarray(scales), energy.grid)

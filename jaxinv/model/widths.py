@@ -43,6 +43,7 @@ def term_precision(term: Term, x: Array) -> Array:
     return jnp.sqrt(squares) if term.potential.opaque else squares
 
 
+@jax.jit
 def wall_precision(energy: Energy, x: Array) -> Array:
     """An element that a force g presses on a bound lies within about 1/g of it."""
     if not energy.bounded:
@@ -58,13 +59,13 @@ class Precisions(NamedTuple):
 
     by_term: tuple[Array, ...]
     whole: Array
-    """Their sum, with that of the walls if it was asked for. It is never 0."""
+    """Their sum, which is never 0."""
 
 
-@jax.jit(static_argnames="walls")
-def precisions(energy: Energy, x: Array, walls: bool = False) -> Precisions:
+@jax.jit
+def precisions(energy: Energy, x: Array) -> Precisions:
     by_term = tuple(term_precision(term, x) for term in energy.terms)
-    whole = total(by_term, wall_precision(energy, x) if walls else jnp.zeros_like(x))
+    whole = total(by_term, jnp.zeros_like(x))
     least = jnp.min(whole, where=whole > 0, initial=jnp.inf)
     return Precisions(by_term, jnp.where(whole > 0, whole, jnp.where(least < jnp.inf, least, 1)))
 

@@ -102,14 +102,18 @@ class Convolution(Operator):
         """The PSF's half spectrum on `grid`."""
         if self._transfer is not None:
             return self._transfer
-        centred = self.boundary in ("periodic", "zero")
-        origin = tuple(k // 2 if centred else k - 1 for k in self.psf.shape)
         with jax.ensure_compile_time_eval():  # once, even where a loop closes over the operator
-            return _transfer(self.psf, self.grid, origin)
+            return _transfer(self.psf, self.grid, self._origin)
+
+    @property
+    def _origin(self) -> Shape:
+        centred = self.boundary in ("periodic", "zero")
+        return tuple(k // 2 if centred else k - 1 for k in self.psf.shape)
 
     def frozen(self) -> Operator:
+        transfer = _transfer(self.psf, self.grid, self._origin)
         return replaced(
-            self, _transfer=self.transfer, _signed=not self.nonnegative, _symmetric=self.reflective
+            self, _transfer=transfer, _signed=not self.nonnegative, _symmetric=self.reflective
         )
 
     def _filter(self, x: Array, multiplier: Array, shape: Shape) -> Array:

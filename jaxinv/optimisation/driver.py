@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
@@ -14,7 +13,7 @@ from jax import Array
 from jaxinv.model.coordinates import MOST_ORIGINS, Standardised
 from jaxinv.model.energy import Energy, is_bound, total
 from jaxinv.model.memory import require_memory, working_values
-from jaxinv.model.widths import is_even, precisions, uneven_scales
+from jaxinv.model.widths import is_even, precisions, uneven_scales, wall_precision
 from jaxinv.optimisation.bases import has_dual
 from jaxinv.optimisation.common import Iterate
 from jaxinv.optimisation.first_order import optax_iterates
@@ -49,22 +48,21 @@ class Minimum(NamedTuple):
 
 
 @jax.jit
-def _promised_gains(energy: Energy, x: Array, duals: tuple[Array | None, ...] | None) -> Array:
-    """The sum and the largest of what each element would gain by a Newton step of its own.
-
-    No step size of a solver enters, so a part of the image that barely moves cannot hide.
-    """
-    forces = (
+def _net_force(energy: Energy, x: Array, duals: tuple[Array | None, ...] | None) -> Array:
+    return total(
         term.gradient(x) if dual is None else term.operator.linearised(x)[1](dual)
         for term, dual in zip(energy.terms, duals or (None,) * len(energy.terms), strict=True)
     )
-    gains = total(forces) ** 2 / (2 * precisions(energy, x).whole)
-    return jnp.stack([gains.sum(), gains.max()])
 
 
 def _audited_error(energy: Energy, iterate: Iterate) -> float:
-    whole, worst = _promised_gains(energy, iterate.x, iterate.duals).tolist()
-    return max(whole, worst * energy.size / _ELEMENTS_SHARE)
+    """From what each element would gain by a Newton step of its own, in sum and at the worst.
+
+    No step size of a solver enters, so a part of the image that barely moves cannot hide.
+    """
+    force = np.asarray(_net_force(energy, iterate.x, iterate.duals), float)
+    gains = force**2 / (2 * np.asarray(precisions(energy, iterate.x).whole))
+    return float(max(gains.sum(), gains.max() * energy.size / _ELEMENTS_SHARE))
 
 
 def _follow(
@@ -181,8 +179,8 @@ def finest_widths(model: Standardised, z: Array) -> Any:
     """The shortest changes of x that matter near z. A bound may hold an element very tightly."""
     if np.isin(np.concatenate(model.bounds, axis=None), (0, np.inf, -np.inf)).all():
         return model.finest
-    widths = np.asarray(precisions(model.typical, z, True).whole, float) ** -0.5
-    return np.minimum(model.unit * widths, model.finest)
+    pressed = np.maximum(np.asarray(wall_precision(model.typical, z), float), 1e-300)
+    return np.minimum(model.unit * pressed**-0.5, model.finest)
 
 
 def find_minimum(

@@ -96,6 +96,7 @@ def test_any_function_serves_as_the_potential():
 @pytest.mark.parametrize(
     "neighbours", [8, grid(8) * (1 + random_weights(3))], ids=["grid", "graph"]
 )
+@pytest.mark.slow
 def test_local_agrees_with_hmc_on_eight_neighbours(neighbours):
     likelihood = ji.likelihoods.Gaussian(Identity(SHAPE), X, sd=0.5)
     posterior = ji.Posterior(likelihood, MarkovField(neighbours, Absolute(), alpha=0.7))

@@ -23,7 +23,7 @@ KEY = jax.random.key(0)
 @pytest.mark.parametrize(
     ("name", "method", "target_ess"),
     [
-        ("camera256", "auto", 700),
+        ("camera256", "auto", 1000),
         ("tv_reflect", "local", 1000),
         ("tv_reflect", "hmc", 1000),
         ("tv_box", "local", 1000),
@@ -33,6 +33,7 @@ KEY = jax.random.key(0)
         ("poisson", "auto", 1000),
     ],
 )
+@pytest.mark.slow
 def test_reference_posteriors(name, method, target_ess):
     posterior, case = load_case(name)
     estimate = ji.cm_estimate(posterior, KEY, method=method, target_ess=target_ess)
@@ -95,6 +96,7 @@ def outliers():
     ],
     ids=["odd ring", "isotropic", "volume", "two quadratics", "complex", "no quadratic"],
 )
+@pytest.mark.slow
 def test_the_local_sampler_agrees_with_hmc(factors):
     posterior = ji.Posterior(*factors())
     assert_agree(
@@ -129,6 +131,7 @@ def test_unknown_parameters_against_their_exact_marginal(method):
         assert best is None or abs(best.hyperparameters[name] - mean) < std
 
 
+@pytest.mark.slow
 def test_the_noise_is_recovered_when_the_image_comes_from_the_prior():
     truth = priors.TotalVariation(10.0, boundary="zero").sample(KEY, (64, 72))
     psf = np.outer([1, 4, 6, 4, 1], [1, 4, 6, 4, 1]) / 256
@@ -185,6 +188,7 @@ def linear_regression(data):
         ("sblrc-blr", linear_regression),
     ],
 )
+@pytest.mark.slow
 def test_posteriordb(folder, model):
     data, reference = (
         json.loads((SHARED / "data" / "posteriordb" / folder / name).read_text())

@@ -162,6 +162,7 @@ print(jax.device_count(), found.mean.sum())
 
 
 @pytest.mark.parametrize("processes", [1, 2])
+@pytest.mark.slow
 def test_chains_spread_over_devices_and_processes(processes, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]

@@ -57,6 +57,14 @@ def test_deblurring_in_any_units_and_about_any_offset(unit, offset, gain):
     np.testing.assert_allclose(found, ji.map_estimate(plain).x, atol=5e-3)
 
 
+@pytest.mark.parametrize("unit", [1e-22, 1e22])
+def test_a_black_box_in_any_units(unit):
+    density = jax.tree_util.Partial(lambda unit, x: -((x / unit - Y) ** 2) / 2, np.float32(unit))
+    best = ji.map_estimate(ji.Posterior(likelihoods.Custom(density, 3)))
+    assert best.converged
+    np.testing.assert_allclose(best.x / unit, Y, atol=0.02)
+
+
 def test_an_inferred_strength_follows_the_units_and_ignores_an_offset():
     plain, moved = (
         ji.cm_estimate(deblurring(unit, offset, alpha=ji.Unknown()), KEY).tracked["alpha"]

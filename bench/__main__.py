@@ -37,6 +37,7 @@ def run_section(name, quick):
     import jaxinv as ji
 
     warnings.simplefilter("ignore", ji.ConvergenceWarning)  # timed runs stop on the clock
+    warnings.simplefilter("ignore", ji.MisfitWarning)  # photographs are no draws from a prior
     try:
         module = importlib.import_module(f"bench.{name}")
         return module.__doc__.strip(), module.run(quick)

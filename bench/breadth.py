@@ -1,7 +1,7 @@
 """Both estimators with default settings, across the library.
 
 Unless a row says otherwise: 256², periodic Gaussian blur of 2 pixels, sd 0.01, TV with α = 20.
-The CM time is the whole first call, to 100 effective draws at 98% of the unknowns.
+The CM time is the whole first call, to the default verdict.
 """
 
 import jax
@@ -51,6 +51,8 @@ def problems():
         observed(periodic, priors.L1(20), truth=1.0 * (rng.random(SHAPE) < 0.02)),
     )
     yield "Cauchy on differences", observed(periodic, priors.Cauchy(50, transform=differences))
+    edges = priors.Cauchy(30, transform=differences)
+    yield "the same, denoising", observed(operators.Identity(SHAPE), edges, sd=0.05)
     yield "Gaussian prior", observed(periodic, priors.Gaussian(mean=0.5, sd=0.2))
     yield "smoothness, reflect", observed(blur(SHAPE, "reflect"), priors.Smoothness(100))
     yield (
@@ -83,9 +85,10 @@ def run(quick):
     for name, posterior in problems():
         best, first = timed(ji.map_estimate, posterior, progress=False)
         compiled = timed(ji.map_estimate, posterior, progress=False)[1] if first < 10 else ""
-        options = {"max_seconds": 10 if quick else 60, "progress": False}
+        options = {"max_seconds": 10 if quick else 90, "progress": False}
         estimate, seconds = timed(ji.cm_estimate, posterior, jax.random.key(0), **options)
-        slowest = np.quantile(estimate.ess, 0.02, method="lower")
+        slowest = np.quantile(estimate.ess, [0, 0.02], method="lower")
+        reached = "ESS {:.0f} at worst, {:.0f} at 2%, in {:.0f}".format(*slowest, seconds)
         rows.append(
             {
                 "problem": name,
@@ -93,7 +96,7 @@ def run(quick):
                 "first call, s": first,
                 "compiled, s": compiled,
                 "sampler": estimate.method,
-                "CM, s": seconds if estimate.converged else f"ESS {slowest:.0f} in {seconds:.0f}",
+                "CM, s": seconds if estimate.converged else reached,
             }
         )
         jax.clear_caches()

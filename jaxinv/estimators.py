@@ -16,7 +16,7 @@ from jaxinv.files.checkpoints import Checkpoint
 from jaxinv.gaussian.driver import sample_gaussian, solve_for_minimum
 from jaxinv.gaussian.factorise import is_gaussian
 from jaxinv.likelihoods import Measurement
-from jaxinv.model.coordinates import Standardised, result_dtype, working_dtype
+from jaxinv.model.coordinates import Standardised, result_dtype
 from jaxinv.model.propriety import require_proper
 from jaxinv.operators.parts import from_parts
 from jaxinv.optimisation.driver import checked_starts, find_minimum, finest_widths, minimise_with
@@ -33,6 +33,7 @@ from jaxinv.statistics.moments import marginal_tails, without_missing_moments
 from jaxinv.statistics.summaries import ConvergenceWarning, thinned
 from jaxinv.support.checks import as_choice
 from jaxinv.support.clock import Clock
+from jaxinv.support.precision import working_dtype
 from jaxinv.support.pytree import as_pytree_function
 
 _KEPT_BYTES = 2**28

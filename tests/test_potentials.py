@@ -1,10 +1,11 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.stats
 
 from jaxinv import potentials
 from jaxinv.linalg.eigenvalues import eigenvalue_bound
-from jaxinv.support.hashing import hashed_uniform
+from jaxinv.support.hashing import hashed_normal, hashed_uniform
 
 CONVEX = [
     potentials.Square(),
@@ -67,6 +68,12 @@ def test_hashed_numbers_are_uniform_and_independent():
     rows = [first, other, *(np.roll(first, lag) for lag in (1, 2, 256))]
     assert np.abs(np.corrcoef(rows) - np.eye(5)).max() < 4 / size**0.5
     assert abs(np.corrcoef(first, shifted)[0, 1]) < 4 / size**0.5
+
+
+def test_hashed_normals_are_normal_and_their_parts_independent():
+    noise = np.asarray(hashed_normal(np.uint32([5, 7]), jnp.zeros(2**16, complex)))
+    for part in (noise.real, noise.imag, (noise.real + noise.imag) / 2**0.5):
+        assert scipy.stats.kstest(part, "norm").pvalue > 1e-3
 
 
 def test_eigenvalue_bound_finds_a_lone_large_eigenvalue():

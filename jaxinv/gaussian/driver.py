@@ -13,13 +13,14 @@ from jaxinv.gaussian.factorise import factorise
 from jaxinv.gaussian.forms import Form
 from jaxinv.gaussian.iterative import Solver, Unsolved
 from jaxinv.gaussian.tally import Tally
-from jaxinv.model.coordinates import MOST_ORIGINS, Standardised, working_dtype
+from jaxinv.model.coordinates import MOST_ORIGINS, Standardised
 from jaxinv.optimisation.driver import Minimum, recentred
 from jaxinv.sampling.driver import Outcome, Request, Store, generator, in_coordinates
 from jaxinv.sampling.verdict import TRUSTED_ESS
 from jaxinv.statistics.marginals import Normal
 from jaxinv.statistics.summaries import Summary
 from jaxinv.support.clock import Clock
+from jaxinv.support.precision import working_dtype
 
 METHOD = "gaussian"
 _BATCH_ELEMENTS = 2**18

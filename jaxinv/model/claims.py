@@ -16,14 +16,12 @@ from jaxinv.operators import Operator
 from jaxinv.operators.convolution import fast_grid, from_fourier, to_fourier
 from jaxinv.operators.explicit import as_dense, host_matrix
 from jaxinv.operators.general import is_foreign, parts_of
-from jaxinv.operators.linearity import acts_linearly, agree, applied, probe
+from jaxinv.operators.linearity import acts_linearly, adjoint_applied, agree, applied, probe
 from jaxinv.potentials import squared_modulus
 from jaxinv.support.checks import has_tracers
 
 _TOLERANCE = 1e-3
 _LARGEST_RANK_CHECK = 2**20
-
-_adjoint = jax.jit(Operator.adjoint)
 
 
 @jax.jit
@@ -111,10 +109,10 @@ def false_claims(A: Operator) -> Iterator[str]:
     values = np.asarray(output, complex)
     for _ in range(4):
         y = probe(rng, A.output_shape, A.complex_output)
-        mismatch = np.vdot(values, y) - np.vdot(x.astype(complex), _adjoint(A, y))
+        mismatch = np.vdot(values, y) - np.vdot(x.astype(complex), adjoint_applied(A, y))
         if not abs(mismatch.real) <= 10 * _TOLERANCE * np.linalg.norm(values):
             yield "apply_adjoint"
-    gram = _adjoint(A, output)
+    gram = adjoint_applied(A, output)
     if np.isfinite(gram).all():
         grams = _grams(A, x).items()
         yield from (name for name, claimed in grams if not agree(claimed, gram, _TOLERANCE))

@@ -21,10 +21,9 @@ def _links(term: Term, x: Array) -> list[Link] | None:
 
 def _usable_links(term: Term) -> list[tuple[Array, ...]]:
     links = _links(term, jnp.zeros(term.operator.input_shape)) or []
-    varying = any(map(jnp.ndim, jax.tree.leaves((term.scale, term.weight, term.potential))))
-    if varying and term.potential.grouped:
+    if term.varies and (term.potential.grouped or not term.elementwise):
         return []
-    uniform = not varying and (term.offset is None or not jnp.ndim(term.offset))
+    uniform = not term.varies and (term.offset is None or not jnp.ndim(term.offset))
     return [link.values for link in links if uniform or link.pick is not None]
 
 

@@ -14,11 +14,13 @@ import numpy as np
 from jax import Array
 
 from jaxinv import potentials
+from jaxinv.model.canonical import canonical, output_slopes, typical_slope
 from jaxinv.model.energy import Energy, Shifted, Term, is_bound, is_constraint
-from jaxinv.operators import Identity, Operator
-from jaxinv.operators.base import extreme_gain, power_of_two
+from jaxinv.operators import Operator
+from jaxinv.operators.base import power_of_two
 from jaxinv.operators.general import is_black_box
-from jaxinv.operators.linearity import applied, probe
+from jaxinv.operators.linearity import applied
+from jaxinv.support.precision import in_float64, placed, working_dtype
 
 _FAR = 2.0**11
 """This many sds from the origin, float32 rounds by 10⁻⁴ sd, which a MAP solver starts to feel."""
@@ -29,102 +31,10 @@ _UNNATURAL_UNIT = 2.0**30
 _COARSE = 0.25
 """A spacing of this many sds adds half a per cent to a variance."""
 _SIZES = 4.0 ** np.arange(-55, 56)
+"""Nearly all that float32 can hold."""
 _HUGE = 1e15
-_SAMPLED = 4096
 _NEGLIGIBLE_ROUNDING = 0.01
 """Of an estimate, in sds."""
-
-
-def working_dtype() -> np.dtype:
-    return jax.dtypes.canonicalize_dtype(float)
-
-
-def in_float64(tree: Any) -> Any:
-    """The tree, with its numbers on the host in double precision."""
-
-    def widened(leaf: Any) -> Any:
-        if isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
-            return leaf
-        array = np.asarray(leaf)
-        return np.asarray(array, {"f": float, "c": complex}.get(array.dtype.kind, array.dtype))
-
-    return jax.tree.map(widened, tree)
-
-
-def without_mask(term: Term) -> Term:
-    """A mask becomes weights of 0, so that shapes do not depend on how much it keeps."""
-    operator, mask = term.operator.unmasked()
-    if mask is None or term.potential.grouped:
-        return term
-
-    def spread(kept: Any) -> Any:
-        if not np.ndim(kept):
-            return kept
-        whole = np.full(mask.shape, np.ravel(kept)[0])
-        whole[mask] = kept
-        return whole
-
-    term = term.map_parameters(spread).replace(operator=operator)
-    return term.replace(weight=mask * (1.0 if term.weight is None else term.weight))
-
-
-def _diagonal(operator: Operator) -> np.ndarray | None:
-    """The weights of an operator that only scales each element."""
-    if isinstance(operator, Identity):
-        return np.ones(())
-    return np.asarray(operator.weights) if operator.proportional_to == "weights" else None  # type: ignore[attr-defined]
-
-
-def _box(term: Term, support: tuple[Any, Any]) -> Term | None:
-    """The box in which the term's argument lies within `support`, if it is a box."""
-    weights = _diagonal(term.operator)
-    if weights is None or not np.all(term.scale * weights):
-        return None
-    offset = 0 if term.offset is None else term.offset
-    ends = [(end / term.scale - offset) / weights for end in support]
-    counted = True if term.weight is None else term.weight > 0
-    lower = np.where(counted, np.minimum(*ends), -np.inf)
-    upper = np.where(counted, np.maximum(*ends), np.inf)
-    return Term(potentials.Indicator(lower, upper), Identity(term.operator.input_shape), box=True)  # type: ignore[arg-type]
-
-
-def _normalised(term: Term) -> Term:
-    """With the units of the operator moved into the scale."""
-    operator, gain = term.operator.normalised()
-    if is_black_box(operator) and not term.potential.opaque:
-        if operator.linear:
-            noise = probe(np.random.default_rng(0), operator.input_shape)
-            own = extreme_gain(float(np.abs(applied(operator, noise)).max()))
-        else:
-            own = extreme_gain(1 / (gain * _typical_slope(term) or 1))
-        if own != 1:
-            operator, gain = Shifted(operator, 0.0, 1.0, 1 / own), gain * own
-    offset = None if term.offset is None else term.offset / gain
-    return term.replace(operator=operator, scale=term.scale * gain, offset=offset)
-
-
-def _canonical(term: Term) -> list[Term]:
-    if term.unknown is not None:
-        scale = term.scale * np.float64(term.unknown.typical) ** term.power
-        term = term.replace(scale=scale, unknown=term.unknown.relative())
-    term = without_mask(term).map_parameters(in_float64)
-    if is_constraint(term):
-        return [_box(term, term.potential.support) or _normalised(term)]  # type: ignore[arg-type]
-    domain = term.potential.domain
-    implied = None if domain is None else _box(term, domain)
-    return [_normalised(term), *([implied] if implied else [])]
-
-
-def _slopes(term: Term) -> np.ndarray:
-    """How many of the potential's widths a unit of each output is; 0 where it is left out."""
-    slopes = np.abs(term.scale) * np.sqrt(np.asarray(term.potential.curvature, float))
-    return np.asarray(slopes if term.weight is None else slopes * (term.weight > 0))
-
-
-def _typical_slope(term: Term) -> float:
-    slopes = _slopes(term).ravel()
-    slopes = slopes[slopes > 0]
-    return float(np.median(slopes[:: slopes.size // _SAMPLED + 1])) if slopes.size else 0.0
 
 
 def _soft_terms(energy: Energy) -> tuple[Term, ...]:
@@ -142,7 +52,7 @@ def _probed_unit(energy: Energy) -> float:
     if not boxes.terms:
         return 1.0
     ripple = np.random.default_rng(0).uniform(0.9, 1.1, energy.shape)
-    values = np.asarray(_values_along(*jax.tree.map(_placed, (boxes, ripple, _SIZES))), float)
+    values = np.asarray(_values_along(*jax.tree.map(placed, (boxes, ripple, _SIZES))), float)
     values = np.where(np.isfinite(values), np.minimum(values, _HUGE), _HUGE)
     ordinary = values[np.abs(np.log(_SIZES)) < np.log(_UNNATURAL_UNIT)]
     if ordinary.min() < _HUGE and np.ptp(ordinary) > 0.1:
@@ -152,7 +62,7 @@ def _probed_unit(energy: Energy) -> float:
 
 
 def _natural_unit(energy: Energy) -> float:
-    slopes = list(filter(None, map(_typical_slope, _soft_terms(energy))))
+    slopes = list(filter(None, map(typical_slope, _soft_terms(energy))))
     if not slopes:
         supports = (term.potential.support for term in energy.only(is_bound).terms)
         widths = np.concatenate([[0], *(np.ravel(upper - lower) for lower, upper in supports)])  # type: ignore[misc]
@@ -163,17 +73,31 @@ def _natural_unit(energy: Energy) -> float:
 
 def _reach(term: Term) -> np.ndarray:
     """By how many widths each output misses its target at x = 0."""
-    return _slopes(term) * np.abs(0 if term.offset is None else term.offset)
+    return output_slopes(term) * np.abs(0 if term.offset is None else term.offset)
 
 
 def _has_rounded_operator(term: Term) -> bool:
     arrays = (leaf for leaf in jax.tree.leaves(term.operator) if isinstance(leaf, jax.Array))
-    return not term.operator.linear or any(array.dtype.kind in "fc" for array in arrays)
+    rounded = any(array.dtype.kind in "fc" for array in arrays)
+    return rounded or not term.operator.linear or not _works_in_float64(term.operator)
+
+
+def _works_in_float64(operator: Operator) -> bool:
+    """A user's function may hold float32 arrays that will not mix, or may round its result."""
+    if not is_black_box(operator):
+        return True
+    with jax.enable_x64(True):
+        try:
+            output = applied.eval_shape(in_float64(operator), np.zeros(operator.input_shape))
+        except TypeError:
+            return False
+    return output.dtype in (float, complex)
 
 
 def _output(operator: Operator, x: np.ndarray) -> np.ndarray:
-    with jax.enable_x64(True):
-        return np.asarray(applied(in_float64(operator), np.broadcast_to(x, operator.input_shape)))
+    with jax.enable_x64(_works_in_float64(operator) or working_dtype() == np.float64):
+        output = applied(in_float64(operator), np.broadcast_to(x, operator.input_shape))
+    return in_float64(output)
 
 
 def _level(energy: Energy) -> float:
@@ -181,7 +105,7 @@ def _level(energy: Energy) -> float:
     for term in _soft_terms(energy) if energy.linear else ():
         if term.offset is not None and _reach(term).max() > _FAR:
             flat = _output(term.operator, np.ones(()))
-            flat, target, slopes = np.broadcast_arrays(flat, -term.offset, _slopes(term))
+            flat, target, slopes = np.broadcast_arrays(flat, -term.offset, output_slopes(term))
             seen = (slopes > 0) & (np.abs(flat) > 1e-3 * np.abs(flat).max())
             if seen.any():
                 level = float(np.median((target[seen] / flat[seen]).real))
@@ -207,13 +131,6 @@ def _in_coordinates(term: Term, origin: np.ndarray, unit: float) -> Term:
     )
 
 
-def _placed(leaf: Any) -> Array:
-    if isinstance(leaf, jax.Array) and not leaf.weak_type:
-        return leaf
-    array = np.asarray(leaf)
-    return jax.device_put(array.astype(jax.dtypes.canonicalize_dtype(array.dtype)))
-
-
 @dataclasses.dataclass(frozen=True, eq=False)
 class Standardised:
     """An energy of x, and the same as a function of z."""
@@ -228,7 +145,7 @@ class Standardised:
     @classmethod
     def of(cls, energy: Energy) -> "Standardised":
         units = {unknown.label: float(unknown.typical) for unknown in energy.unknowns}  # type: ignore[arg-type]
-        terms = tuple(part for term in energy.terms for part in _canonical(term))
+        terms = tuple(part for term in energy.terms for part in canonical(term))
         exact = Energy(terms, energy.shape)
         return cls(exact, np.asarray(_level(exact)), _natural_unit(exact), units)
 
@@ -236,7 +153,7 @@ class Standardised:
     def energy(self) -> Energy:
         """Of z, on the device."""
         terms = tuple(_in_coordinates(term, self.origin, self.unit) for term in self.exact.terms)
-        return jax.tree.map(_placed, Energy(terms, self.exact.shape))
+        return jax.tree.map(placed, Energy(terms, self.exact.shape))
 
     @functools.cached_property
     def typical(self) -> Energy:
@@ -254,7 +171,7 @@ class Standardised:
         return lower, upper
 
     def to_z(self, x: Any) -> Array:
-        return _placed((np.asarray(x, float) - self.origin) / self.unit)
+        return placed((np.asarray(x, float) - self.origin) / self.unit)
 
     def to_x(self, z: Any) -> np.ndarray:
         return np.clip(self.origin + self.unit * np.asarray(z, float), *self.bounds)
@@ -268,8 +185,8 @@ class Standardised:
     @functools.cached_property
     def finest(self) -> float:
         """The shortest change of x that some term feels as one width."""
-        slopes = (float(_slopes(term).max()) for term in _soft_terms(self.exact))
-        return 1 / max(max(slopes, default=0), 1e-300)
+        steepest = (float(output_slopes(term).max()) for term in _soft_terms(self.exact))
+        return 1 / max(max(steepest, default=0), 1e-300)
 
     def is_far(self, z: Any, finest: Any = None) -> bool:
         """Whether z is so large that a new origin would make it noticeably more precise."""
@@ -290,9 +207,11 @@ class Standardised:
         eps = np.finfo(working_dtype()).eps
         # A nonlinear map is given x itself, so no origin can help it.
         rounded = np.abs(z if self.exact.linear else self.to_x(z) / self.unit) * eps
-        inexact = self.exact.without(is_constraint).only(_has_rounded_operator).terms
-        if np.any((sd > 0) & (rounded > _COARSE * sd)) or any(
-            eps * _reach(term).max() > _COARSE for term in inexact
+        soft = self.exact.without(is_constraint)
+        strained = soft.only(lambda term: eps * _reach(term).max() > _COARSE)
+        if (
+            np.any((sd > 0) & (rounded > _COARSE * sd))
+            or strained.only(_has_rounded_operator).terms
         ):
             return (
                 f"{working_dtype()} is too coarse for so small an uncertainty beside such large "

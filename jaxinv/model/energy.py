@@ -23,6 +23,10 @@ def total(parts: Iterable[Any], start: Any = 0.0) -> Any:
     return functools.reduce(jnp.add, parts, start)
 
 
+def _fits(length: int, wanted: int) -> bool:
+    return length in (1, wanted)
+
+
 class Term(eqx.Module):
     """Σ weight · φ(scale · (A x + offset)), for the potential φ and the operator A.
 
@@ -46,10 +50,34 @@ class Term(eqx.Module):
     def replace(self, **changes: Any) -> "Term":
         return dataclasses.replace(self, **changes)
 
+    @property
+    def _parameters(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("potential", "scale", "offset", "weight")}
+
     def map_parameters(self, function: Callable[[Any], Any]) -> "Term":
         """With `function` applied to each array that may have one entry for each output."""
-        fields = {name: getattr(self, name) for name in ("potential", "scale", "offset", "weight")}
-        return self.replace(**jax.tree.map(function, fields))
+
+        def mapped(leaf: Any) -> Any:
+            return leaf if callable(leaf) else function(leaf)
+
+        return self.replace(**jax.tree.map(mapped, self._parameters, is_leaf=callable))
+
+    @property
+    def varies(self) -> bool:
+        """Whether the outputs differ in more than their offsets."""
+        leaves = jax.tree.leaves(self._parameters | {"offset": None}, is_leaf=callable)
+        return any(not callable(leaf) and jnp.ndim(leaf) for leaf in leaves)
+
+    @property
+    def elementwise(self) -> bool:
+        """Whether every parameter lines up with the outputs, as a table of knots would not."""
+        leaves = jax.tree.leaves(self._parameters, is_leaf=callable)
+        shapes = (jnp.shape(leaf) for leaf in leaves if not callable(leaf))
+        whole = self.operator.output_shape
+        return all(
+            not shape or (len(shape) == len(whole) and all(map(_fits, shape, whole)))
+            for shape in shapes
+        )
 
     def scaled_by(self, parameter: Array | Unknown, power: float = 1.0) -> "Term":
         if isinstance(parameter, Unknown):

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxinv.model.coordinates import without_mask
+from jaxinv.model.canonical import without_mask
 from jaxinv.model.energy import Energy, Term, is_constraint, total
 from jaxinv.model.widths import precisions
 from jaxinv.potentials import Square

@@ -74,10 +74,7 @@ def is_even(energy: Energy) -> bool:
     """Whether the model's structure alone shows that it holds all elements alike."""
 
     def even(term: Term) -> bool:
-        structured = term.operator.circulant or term.operator.reflective
-        return (
-            structured and term.uniform and not any(map(np.ndim, jax.tree.leaves(term.potential)))
-        )
+        return (term.operator.circulant or term.operator.reflective) and not term.varies
 
     return energy.convex and all(map(even, energy.without(is_bound).terms))
 

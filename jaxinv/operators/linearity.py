@@ -11,7 +11,7 @@ _SCALES = 2.0 ** np.array([-10, 10, 20, 40, 80])
 _TOLERANCE = 1e-2
 """Loose enough for an iterative solver inside the map."""
 
-applied = jax.jit(Operator.__call__)
+applied, adjoint_applied = jax.jit(Operator.__call__), jax.jit(Operator.adjoint)
 
 
 def probe(rng: np.random.Generator, shape: Shape, is_complex: bool = False) -> np.ndarray:

@@ -21,6 +21,7 @@ from jaxinv.operators import Diagonal, Operator
 from jaxinv.operators.convolution import from_fourier, to_fourier
 from jaxinv.operators.explicit import stored_matrix
 from jaxinv.operators.general import matmul
+from jaxinv.operators.linearity import adjoint_applied, applied
 from jaxinv.potentials import Square
 from jaxinv.support.checks import Shape
 from jaxinv.support.pytree import replaced
@@ -199,7 +200,6 @@ def _largest_gain(operator: Operator) -> Array:
     return eigenvalue_bound(operator.apply_gram, lambda x: x, operator.input_shape, steps=40)
 
 
-_applied, _adjoint = jax.jit(Operator.__call__), jax.jit(Operator.adjoint)
 _stiffness = jax.jit(Energy.stiffness)
 
 
@@ -213,7 +213,7 @@ def _equilibrated(term: Term, widths: np.ndarray) -> tuple[np.ndarray, np.ndarra
         matrix = abs(matrix)
         spans = (matrix @ widths.ravel()).reshape(A.output_shape)
     elif A.nonnegative:
-        spans = np.abs(_applied(A, widths)) + 1e-6 * widths.max()  # above an FFT's rounding
+        spans = np.abs(applied(A, widths)) + 1e-6 * widths.max()  # above an FFT's rounding
     else:
         gain = float(_largest_gain(A))
         return np.asarray(1 / (gain**0.5 * widths.max())), np.asarray(widths.max() ** -2)
@@ -221,7 +221,7 @@ def _equilibrated(term: Term, widths: np.ndarray) -> tuple[np.ndarray, np.ndarra
     rows = 1 / np.where(widest > 0, widest, np.median(widths))
     pulled = rows**2 * spans
     if matrix is None:
-        return rows, (np.abs(_adjoint(A, pulled)) + 1e-6 * pulled.max()) / widths
+        return rows, (np.abs(adjoint_applied(A, pulled)) + 1e-6 * pulled.max()) / widths
     return rows, (matrix.T @ pulled.ravel()).reshape(widths.shape) / widths
 
 

@@ -202,7 +202,7 @@ def find_minimum(
         if clock.expired or not (left and (rough or far)):
             break
         model, start = recentred(model, minimum.x)
-    failure = clock.expired if rough else minimum.failure
+    failure = ((rough or far) and clock.expired) or minimum.failure
     if not failure and not model.exact.linear:
         widths = np.asarray(precisions(model.typical, minimum.x).whole) ** -0.5
         failure = model.too_coarse(np.asarray(minimum.x), widths)

@@ -15,6 +15,7 @@ from jax import Array
 from jaxinv.model.energy import Energy, Term, is_bound, total
 from jaxinv.model.metrics import floored
 from jaxinv.operators.convolution import from_fourier, to_fourier
+from jaxinv.support.precision import in_float64
 
 _ROUNDS = 8
 _ROUNDING = 1e-9
@@ -99,17 +100,11 @@ def _gap(energy: Energy, x: Array, duals: tuple[Array | None, ...]) -> Array:
     return gap
 
 
-def _in_float64(array: Array) -> Array:
-    if not jnp.issubdtype(array.dtype, jnp.inexact):
-        return array
-    return jnp.asarray(np.asarray(array, complex if jnp.iscomplexobj(array) else float))
-
-
 def duality_gap(energy: Energy, x: Array, duals: tuple[Array | None, ...] | None) -> float | None:
     """An upper bound on U(x) − min U, or None if the model gives none."""
     if not all(term.convex and term.potential.provides("conjugate") for term in energy.terms):
         return None
     with jax.enable_x64(True):
-        arguments = jax.tree.map(_in_float64, (energy, x, duals or (None,) * len(energy.terms)))
+        arguments = in_float64((energy, x, duals or (None,) * len(energy.terms)))
         gap = float(_gap(*arguments))
     return max(gap, 0.0) if math.isfinite(gap) else None

@@ -8,13 +8,13 @@ import numpy as np
 from jax import Array
 
 from jaxinv.model.conditionals import colouring, conditional_change, is_local, likely_moves, pieces
-from jaxinv.model.coordinates import working_dtype
 from jaxinv.model.energy import Energy, Term, is_bound, is_constraint
 from jaxinv.model.fitting import is_measured, least_squares
 from jaxinv.optimisation.common import feasible
 from jaxinv.optimisation.quasi_newton import quasi_newton_iterates
 from jaxinv.potentials import Potential
 from jaxinv.support.clock import Clock
+from jaxinv.support.precision import working_dtype
 
 _FITTING_STEPS = 20
 _MARGINS = 16.0 ** -np.arange(1, 5)

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from jaxinv.model.coordinates import Standardised, result_dtype, working_dtype
+from jaxinv.model.coordinates import Standardised, result_dtype
 from jaxinv.statistics.summaries import Summary
+from jaxinv.support.precision import working_dtype
 
 
 def mapped(

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxinv.model.coordinates import Standardised, working_dtype
+from jaxinv.model.coordinates import Standardised
 from jaxinv.model.energy import Energy, Term, is_bound, is_constraint
 from jaxinv.model.memory import require_memory, working_values
 from jaxinv.model.metrics import fourier_gain, is_small
@@ -28,6 +28,7 @@ from jaxinv.sampling.streaming import histogram_layout
 from jaxinv.sampling.warmup import WarmUp
 from jaxinv.statistics.summaries import Summary
 from jaxinv.support.clock import Clock
+from jaxinv.support.precision import working_dtype
 from jaxinv.support.pytree import replaced
 
 _TOLERATED_DIVERGENCES = 0.02

@@ -25,11 +25,10 @@ from jaxinv.model.conditionals import colouring, conditional_change, is_local, p
 from jaxinv.model.energy import Energy, Term, total
 from jaxinv.model.widths import wall_precision
 from jaxinv.operators import Identity
-from jaxinv.operators.base import white_noise
 from jaxinv.potentials import Square
 from jaxinv.sampling.jumps import has_jumps, jumped
 from jaxinv.sampling.kernel import Hyperparameters, Info, Kernel, jittered_steps
-from jaxinv.support.hashing import hashed_uniform, nth_seeds
+from jaxinv.support.hashing import hashed_normal, hashed_uniform, nth_seeds
 
 _HEADROOM = 1.2
 """C over Q. Nearer 1, the step is longer, but v is slow to forget its stiffest directions."""
@@ -57,7 +56,7 @@ class _State(NamedTuple):
 
 class Local(Kernel):
     name = "local"
-    shortest = 6  # the refresh and the statistics of a draw cost about as much
+    shortest = 5  # shorter ones gain little on the usual pixel, and lose much on the slowest
     longest = 200
     correlation = 0.1
     shortest_window = 8
@@ -107,14 +106,13 @@ class Local(Kernel):
     ) -> tuple[_State, Info]:
         terms, local = self.quadratic.given(given).terms, self.local.given(given)
         bounds = [_unit(term) * bound for term, bound in zip(terms, self.bounds, strict=True)]
-        keys = jax.random.split(key, 2 * len(terms) + 2)
-        seeds = jax.random.bits(keys[-1], (2,), jnp.uint32)
+        seeds, *keys = jax.random.bits(key, (2 * len(terms) + 2, 2), jnp.uint32)
         leads = tuple(
             _refreshed(keys[2 * k : 2 * k + 2], *arguments)
             for k, arguments in enumerate(zip(terms, bounds, state.kicks, strict=True))
         )
         variance = 1 / functools.reduce(jnp.add, bounds)
-        noise = jnp.sqrt(variance) * jax.random.normal(keys[-2], state.x.shape)
+        noise = jnp.sqrt(variance) * hashed_normal(keys[-1], state.x)
         sweeps = 1 + jittered_steps(self.length, jitter)
         if self.jumps:  # v − x is independent of x, so v may simply be carried along
             whole = Energy((*terms, *local.terms), local.shape)
@@ -186,12 +184,12 @@ def _proposal(
     return move, conditional_change(found, move) - move * force
 
 
-def _refreshed(keys: Array, term: Term, bound: Array, kick: Array) -> Array:
+def _refreshed(keys: list[Array], term: Term, bound: Array, kick: Array) -> Array:
     """v − x after a Gibbs step that keeps N(0, (C − Q)⁻¹), and needs no square root of it."""
     sd = jax.lax.rsqrt(bound)
     output = term.operator(sd * kick)
-    noisy = term.curvature * output + jnp.sqrt(term.curvature) * white_noise(keys[0], output)
-    return sd * (sd * term.operator.adjoint(noisy) + white_noise(keys[1], kick))
+    noisy = term.curvature * output + jnp.sqrt(term.curvature) * hashed_normal(keys[0], output)
+    return sd * (sd * term.operator.adjoint(noisy) + hashed_normal(keys[1], kick))
 
 
 def diagonal_bound(term: Term) -> Array:

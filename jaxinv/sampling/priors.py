@@ -11,7 +11,7 @@ import scipy
 from jax import Array
 
 from jaxinv import potentials
-from jaxinv.model.coordinates import Standardised, working_dtype
+from jaxinv.model.coordinates import Standardised
 from jaxinv.model.energy import Energy, Term, is_bound
 from jaxinv.model.factor import Factor
 from jaxinv.model.propriety import require_proper_prior
@@ -23,6 +23,7 @@ from jaxinv.optimisation.starts import default_start
 from jaxinv.sampling.driver import Request, sample
 from jaxinv.support.checks import Shape, has_tracers, is_traced
 from jaxinv.support.clock import Clock
+from jaxinv.support.precision import working_dtype
 
 Inverse = Callable[[Array], Array]
 

@@ -20,9 +20,10 @@ from jaxinv.support.clock import Clock
 
 _MOST_DRAWS = 2**22
 _PATIENCE = 4096
-_REVIEWS = (128, 256, 512)
+_REVIEWS = (64, 128, 256)
 """The only draws at which the kernel may change; after them it is one fixed Markov chain."""
-_LAG = 25
+_LAG = 10
+"""At about this lag behind the usual element, longer trajectories begin to save time."""
 _SHORT_COUNT = 2**16 - 1
 
 

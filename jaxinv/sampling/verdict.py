@@ -14,8 +14,8 @@ _OWN_DRAWS = 5
 """The effective draws that each chain must have made itself."""
 TRUSTED_ESS = 25
 """With fewer effective draws, neither the Monte Carlo error nor R-hat means much."""
-_WORST_RHAT = 1.15
-"""Beyond it, a quarter of an element's variance lies between half-chains."""
+_WORST_RHAT = 1.2
+"""Brooks and Gelman's limit. Beyond it, 30% of a variance lies between half-chains."""
 
 
 class Verdict(NamedTuple):

@@ -1,7 +1,8 @@
-"""Uniform numbers cheap enough to make inside a fused loop."""
+"""Random numbers cheap enough to make inside a fused loop."""
 
 import math
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -28,3 +29,11 @@ def hashed_uniform(seeds: Array, shape: Shape) -> Array:
     index = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
     bits = _mixed(_mixed(index + seeds[0]) ^ seeds[1])
     return ((bits >> 9).astype(jnp.int32) + 0.5) * 2.0**-23
+
+
+def hashed_normal(seeds: Array, like: Array) -> Array:
+    """Standard normal numbers, in each part where `like` is complex."""
+    complex_parts = (2,) * jnp.iscomplexobj(like)
+    uniform = hashed_uniform(seeds, complex_parts + like.shape)
+    normal = math.sqrt(2) * jax.lax.erf_inv(2 * uniform - 1)
+    return jax.lax.complex(*normal) if complex_parts else normal

@@ -137,6 +137,30 @@ class Well(eqx.Module):
         return -self.shape(x - self.centre)
 
 
+class Polynomial(ji.potentials.Potential):
+    coefficients: jax.Array
+
+    def value(self, z):
+        return jnp.polyval(self.coefficients, z)
+
+
+class Scaled(eqx.Module):
+    weights: jax.Array
+
+    def __call__(self, z):
+        return self.weights.sum() * z**2
+
+
+@pytest.mark.parametrize(
+    "potential", [Polynomial(jnp.array([3.0, 0, 0])), Scaled(jnp.array([1.0, 2.0]))]
+)
+def test_a_potentials_own_arrays_are_not_taken_for_one_entry_an_output(potential):
+    noise = likelihoods.Gaussian(operators.Identity(N), np.arange(N) / 9, sd=1)
+    cm = ji.cm_estimate(ji.Posterior(noise, priors.MarkovField(2, potential)), KEY)
+    exact = ji.gaussian.closed_form(ji.Posterior(noise, priors.Smoothness(3)))
+    assert cm.converged and np.all(np.abs(cm.mean - exact.mean) < 5 * cm.mcse)
+
+
 BENT = jax.jit(lambda x: x + 0.1 * jnp.sin(x))
 
 

@@ -65,6 +65,16 @@ def test_a_black_box_in_any_units(unit):
     np.testing.assert_allclose(best.x / unit, Y, atol=0.02)
 
 
+def test_a_linear_function_that_works_in_float32_alone_takes_precise_data():
+    kernel, y = jnp.array([[[0.2, 0.8]]]), 50 + np.arange(6.0)
+    A = operators.Function(
+        lambda x: jax.lax.conv(x[None, None], kernel, (1,), "SAME")[0, 0], 6, linear=True
+    )
+    best = ji.map_estimate(ji.Posterior(likelihoods.Gaussian(A, y, sd=0.01), priors.L1(1e-3)))
+    assert best.converged
+    np.testing.assert_allclose(A(best.x), y, atol=2e-3)
+
+
 def test_an_inferred_strength_follows_the_units_and_ignores_an_offset():
     plain, moved = (
         ji.cm_estimate(deblurring(unit, offset, alpha=ji.Unknown()), KEY).tracked["alpha"]

@@ -134,7 +134,7 @@ def test_chains_start_in_different_modes_at_any_size():
 
 @pytest.mark.parametrize(
     ("ess", "rhat", "words"),
-    [(30, 1.1, ""), (24, 1.0, "`x[3, 4]` has 24 of the 25"), (50, 1.2, "`x[3, 4]` has an R-hat")],
+    [(30, 1.1, ""), (24, 1.0, "`x[3, 4]` has 24 of the 25"), (50, 1.25, "`x[3, 4]` has an R-hat")],
 )
 def test_one_element_in_a_thousand_has_a_say(ess, rhat, words):
     found = Moments(np.zeros(SHAPE), np.ones(SHAPE), np.full(SHAPE, 400.0), np.ones(SHAPE))

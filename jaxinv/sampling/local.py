@@ -8,7 +8,7 @@ that share no local term are independent.
 A sweep reflects each pixel about its conditional centre, colour by colour and under its own
 Metropolis test, and then reflects v about x. Reflections carry on in one direction, as a
 trajectory does, where Gibbs draws would diffuse (Adler's over-relaxation). They keep the energy,
-so each trajectory begins by refreshing v, and with one sweep that draws each pixel afresh.
+so each trajectory begins by refreshing v and, if need be, by drawing each pixel afresh.
 """
 
 import functools
@@ -23,7 +23,7 @@ from jax import Array
 from jaxinv.linalg.eigenvalues import eigenvalue_bound
 from jaxinv.model.conditionals import colouring, conditional_change, is_local, pieces
 from jaxinv.model.energy import Energy, Term, total
-from jaxinv.model.widths import wall_precision
+from jaxinv.model.widths import signs, wall_precision
 from jaxinv.operators import Identity
 from jaxinv.potentials import Square
 from jaxinv.sampling.jumps import has_jumps, jumped
@@ -39,6 +39,8 @@ _MOST_DRIFT = 2.0
 """In conditional sds. A longer step from far out in a tail would never be accepted."""
 _WALL_STIFFNESS = 8.0
 """C over the square of the force that presses an element on a bound."""
+_STIFF = 0.05
+"""Where Q's diagonal is less of C, as under a wide blur, refreshing v alone renews the energy."""
 _SWEEPS_PER_JUMP = 6
 """A round of jumps costs about three sweeps."""
 
@@ -68,6 +70,8 @@ class Local(Kernel):
     centre: Array
     slopes: tuple[Array, ...]
     """Each one's gradient at `centre`, likewise. From 0, its rounding could rival the prior."""
+    redraws: Array
+    """Whether a trajectory begins by drawing the pixels afresh."""
     colours: Array
     colour_count: int = eqx.field(static=True)
     jumps: bool = eqx.field(static=True)
@@ -82,7 +86,7 @@ class Local(Kernel):
             quadratic = Energy((nothing,), energy.shape)
         jumps = has_jumps(energy)
         colours = colouring(energy if jumps else local)
-        bounds, slopes = _bounds_and_slopes(quadratic.given(given), local.given(given), centre)
+        bounds, slopes, redraws = _prepared(quadratic.given(given), local.given(given), centre)
         return cls(
             jnp.asarray(np.asarray(cls.shortest, centre.dtype)),
             quadratic,
@@ -90,6 +94,7 @@ class Local(Kernel):
             bounds,
             centre,
             slopes,
+            redraws,
             jnp.asarray(colours.astype(np.int32)),
             int(colours.max()) + 1,
             jumps,
@@ -112,7 +117,11 @@ class Local(Kernel):
             for k, arguments in enumerate(zip(terms, bounds, state.kicks, strict=True))
         )
         variance = 1 / functools.reduce(jnp.add, bounds)
-        noise = jnp.sqrt(variance) * hashed_normal(keys[-1], state.x)
+        noise = jax.lax.cond(
+            self.redraws,
+            lambda: jnp.sqrt(variance) * hashed_normal(keys[-1], state.x),
+            lambda: jnp.zeros_like(state.x),
+        )
         sweeps = 1 + jittered_steps(self.length, jitter)
         if self.jumps:  # v − x is independent of x, so v may simply be carried along
             whole = Energy((*terms, *local.terms), local.shape)
@@ -140,7 +149,7 @@ class Local(Kernel):
             return moved, tuple(2 * moved - v for v in partners), x
 
         start = state.x, tuple(state.x + lead for lead in leads), state.x
-        x, partners, before = jax.lax.fori_loop(0, sweeps, sweep, start)
+        x, partners, before = jax.lax.fori_loop(jnp.where(self.redraws, 0, 1), sweeps, sweep, start)
         kicks = tuple(jnp.sqrt(bound) * (v - x) for bound, v in zip(bounds, partners, strict=True))
         return _State(x, kicks, x != before), Info(jnp.mean(x != before), jnp.array(False))
 
@@ -216,7 +225,8 @@ def _local_curvature(local: Energy, x: Array) -> Array:
 
 
 @jax.jit
-def _bounds_and_slopes(quadratic: Energy, local: Energy, x: Array) -> tuple[tuple, tuple]:
+def _prepared(quadratic: Energy, local: Energy, x: Array) -> tuple[tuple, tuple, Array]:
+    """The kernel's `bounds`, `slopes` and `redraws`."""
     terms = quadratic.terms
     tops = [diagonal_bound(term) for term in terms]
     walls = wall_precision(Energy((*terms, *local.terms), local.shape), x)
@@ -232,7 +242,12 @@ def _bounds_and_slopes(quadratic: Energy, local: Energy, x: Array) -> tuple[tupl
     whole = total(bounds)
     usual = jnp.exp(jnp.log(whole).mean(where=whole > 0))
     least = jnp.where(whole > 0, 1e-3 * whole, jnp.nan_to_num(usual, nan=1))
+    redraws = jnp.array(True)
+    if not local.walled and not any(term.operator.pointwise for term in terms):
+        probe = signs(0, x)
+        redraws = jnp.mean(probe * quadratic.stiffness(probe) / jnp.maximum(whole, least)) > _STIFF
     return (
         tuple(jnp.maximum(b, least) / _unit(term) for term, b in zip(terms, bounds, strict=True)),
         tuple(term.gradient(x) / _unit(term) for term in terms),
+        redraws,
     )

@@ -16,10 +16,10 @@ from jaxinv.files.checkpoints import Checkpoint
 from jaxinv.gaussian.driver import sample_gaussian, solve_for_minimum
 from jaxinv.gaussian.factorise import is_gaussian
 from jaxinv.likelihoods import Measurement
-from jaxinv.model.coordinates import Standardised, result_dtype
+from jaxinv.model.coordinates import Standardised
 from jaxinv.model.propriety import require_proper
 from jaxinv.operators.parts import from_parts
-from jaxinv.optimisation.driver import checked_starts, find_minimum, finest_widths, minimise_with
+from jaxinv.optimisation.driver import checked_starts, find_minimum, minimise_with, minimum_dtype
 from jaxinv.optimisation.gap import duality_gap
 from jaxinv.optimisation.starts import value
 from jaxinv.posterior import Posterior
@@ -125,7 +125,7 @@ def map_estimate(
         else:
             model, minimum = minimise_with(optimizer, model, starts[0], tol, clock)
     failure, x = minimum.failure or unsettled, model.to_x(minimum.x)
-    dtype = result_dtype(x, finest_widths(model, minimum.x))
+    dtype = minimum_dtype(model, minimum.x, tol)
     x = posterior.from_real(x.astype(dtype))
     return MAPEstimate(
         x=jax.device_put(x) if dtype == working_dtype() else x,  # type: ignore[arg-type]

@@ -33,6 +33,9 @@ def cm_error(problem, cm):
     # A variance is about gamma-distributed; a rare, distant mode makes it very uncertain.
     shape, logs = cm.ess.ravel().clip(max=1e12) / (truth.kurtosis - 1), np.log(std / sd)
     limit = scipy.stats.gamma.ppf(np.where(logs > 0, 1 - CHANCE, CHANCE), shape, scale=1 / shape)
+    # Under a power-law tail, one draw alone may add more than a gamma law allows.
+    lone = 1 + (truth.reach / sd) ** 2 / cm.diagnostics["draws"]
+    limit = np.where(logs > 0, np.fmax(limit, lone), limit)
     of_sd = np.abs(logs) / (np.abs(np.log(limit)) / 2 + EXACT)
     return float(np.maximum(np.abs(mean - truth.mean) / allowed, of_sd).max())
 

@@ -14,6 +14,8 @@ class Marginals(NamedTuple):
     mean: np.ndarray
     std: np.ndarray
     kurtosis: np.ndarray
+    reach: np.ndarray
+    """How far from the mean a draw lies less than once in 10¹¹ times."""
 
 
 def _marginals(points, masses):
@@ -21,7 +23,9 @@ def _marginals(points, masses):
     mean = (points * masses).sum(-1)
     squares = (points - mean[..., None]) ** 2
     variance = (squares * masses).sum(-1)
-    return Marginals(mean, variance**0.5, (squares**2 * masses).sum(-1) / variance**2)
+    beyond = np.minimum(masses.cumsum(-1), masses[..., ::-1].cumsum(-1)[..., ::-1])
+    reach = np.sqrt(np.max(squares, -1, where=beyond > 1e-11, initial=0))
+    return Marginals(mean, variance**0.5, (squares**2 * masses).sum(-1) / variance**2, reach)
 
 
 def quadrature(energy, landmarks, lower, upper):
@@ -99,4 +103,4 @@ def gaussian(precision, pull, elements):
     units[elements, np.arange(len(elements))] = 1
     std = np.full(len(pull), np.nan)
     std[elements] = np.sqrt((units * factors.solve(units)).sum(0))
-    return Marginals(factors.solve(pull), std, np.full(len(pull), 3.0))
+    return Marginals(factors.solve(pull), std, np.full(len(pull), 3.0), 6.7 * std)

@@ -10,8 +10,8 @@ import numpy as np
 import optax
 from jax import Array
 
-from jaxinv.model.coordinates import MOST_ORIGINS, Standardised
-from jaxinv.model.energy import Energy, is_bound, total
+from jaxinv.model.coordinates import MOST_ORIGINS, Standardised, result_dtype
+from jaxinv.model.energy import Energy, is_bound, is_constraint, total
 from jaxinv.model.memory import require_memory, working_values
 from jaxinv.model.widths import is_even, precisions, uneven_scales, wall_precision
 from jaxinv.optimisation.bases import has_dual
@@ -175,12 +175,23 @@ def recentred(model: Standardised, z: Array) -> tuple[Standardised, Array]:
     return model, allowed(model.typical, model.to_z(model.origin))
 
 
-def finest_widths(model: Standardised, z: Array) -> Any:
+def _finest_widths(model: Standardised, z: Array) -> Any:
     """The shortest changes of x that matter near z. A bound may hold an element very tightly."""
     if np.isin(np.concatenate(model.bounds, axis=None), (0, np.inf, -np.inf)).all():
         return model.finest
     pressed = np.maximum(np.asarray(wall_precision(model.typical, z), float), 1e-300)
     return np.minimum(model.unit * pressed**-0.5, model.finest)
+
+
+def minimum_dtype(model: Standardised, z: Array, tol: float) -> np.dtype:
+    """The working precision, unless rounding x to it would spoil the minimum, as at a kink."""
+    x = model.to_x(z)
+    dtype = result_dtype(x, _finest_widths(model, z))
+    if not model.origin.any():  # x is z times a power of two
+        return dtype
+    step = model.to_z(x.astype(dtype)) - z
+    rise = jax.jit(Energy.change)(model.energy.without(is_constraint), z, step)
+    return dtype if rise <= 0.1 * tol * z.size else np.dtype(float)
 
 
 def find_minimum(
@@ -197,7 +208,7 @@ def find_minimum(
         minimum = minimise(model.typical, start, *limits)
         done, far = (
             done + minimum.iterations,
-            model.is_far(minimum.x, finest_widths(model, minimum.x)),
+            model.is_far(minimum.x, _finest_widths(model, minimum.x)),
         )
         if clock.expired or not (left and (rough or far)):
             break

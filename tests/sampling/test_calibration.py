@@ -4,12 +4,14 @@ import pytest
 from bench import calibration
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["hmc", "local"])
 def test_samplers_are_calibrated_with_unknown_parameters(method):
     row = calibration.calibrate(calibration.Setting(method, unknowns=True), 14, target_ess=60)
     assert row["calibrated"], row
 
 
+@pytest.mark.slow
 def test_a_broken_sampler_is_caught():
     row = calibration.calibrate_broken(14, target_ess=60)
     assert row["p of uniform ranks"] < calibration.SIGNIFICANCE, row

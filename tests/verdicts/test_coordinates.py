@@ -75,6 +75,13 @@ def test_a_linear_function_that_works_in_float32_alone_takes_precise_data():
     np.testing.assert_allclose(A(best.x), y, atol=2e-3)
 
 
+def test_a_minimum_on_kinks_is_not_rounded_off_them():
+    y = 2e4 + np.random.default_rng(0).random(200)
+    noise = likelihoods.Laplace(operators.Identity(200), y, scale=0.15)
+    best = ji.map_estimate(ji.Posterior(noise, priors.TotalVariation(0.2)))
+    assert best.converged and np.abs(np.asarray(best.x, float) - y).mean() / 0.15 < 1e-4
+
+
 def test_an_inferred_strength_follows_the_units_and_ignores_an_offset():
     plain, moved = (
         ji.cm_estimate(deblurring(unit, offset, alpha=ji.Unknown()), KEY).tracked["alpha"]

@@ -82,6 +82,13 @@ def test_a_minimum_on_kinks_is_not_rounded_off_them():
     assert best.converged and np.abs(np.asarray(best.x, float) - y).mean() / 0.15 < 1e-4
 
 
+def test_the_sd_of_a_missing_datum_has_no_units():
+    data = np.ma.array(1e22 * Y, mask=[True, False, False])
+    noise = likelihoods.Gaussian(operators.Identity(3), data, sd=np.full(3, 1e21))
+    cm = ji.cm_estimate(ji.Posterior(noise, priors.Box(0, 4e22)), KEY, method="local")
+    assert cm.converged and np.all(np.abs(cm.mean - [2e22, 2e22, 3e22]) < 5 * cm.mcse)
+
+
 def test_an_inferred_strength_follows_the_units_and_ignores_an_offset():
     plain, moved = (
         ji.cm_estimate(deblurring(unit, offset, alpha=ji.Unknown()), KEY).tracked["alpha"]

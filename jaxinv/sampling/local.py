@@ -84,7 +84,8 @@ class Local(Kernel):
         if not quadratic.terms:
             nothing = Term(Square(), Identity(energy.shape), jnp.ones(()), weight=jnp.zeros(()))
             quadratic = Energy((nothing,), energy.shape)
-        jumps = has_jumps(energy)
+        # With no square to draw from, only jumps renew an element's energy, and so its sd.
+        jumps = has_jumps(energy) or len(local.terms) == len(energy.terms)
         colours = colouring(energy if jumps else local)
         bounds, slopes, redraws = _prepared(quadratic.given(given), local.given(given), centre)
         return cls(

@@ -75,8 +75,8 @@ def canonical(term: Term) -> list[Term]:
     term = without_mask(term).map_parameters(in_float64)
     if term.weight is not None and np.ndim(term.scale) and np.any(term.weight > 0):
         # What stands in for the scale of a missing datum may be in quite other units.
-        scale, counted = np.broadcast_arrays(np.asarray(term.scale), np.asarray(term.weight) > 0)
-        term = term.replace(scale=np.where(counted, scale, np.extract(counted, scale)[0]))
+        scales, counted = np.broadcast_arrays(np.asarray(term.scale), np.asarray(term.weight) > 0)
+        term = term.replace(scale=np.where(counted, scales, scales[counted][0]))
     if is_constraint(term):
         return [_box(term, term.potential.support) or _normalised(term)]  # type: ignore[arg-type]
     domain = term.potential.domain

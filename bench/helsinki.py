@@ -12,8 +12,8 @@ import scipy.optimize
 
 import jaxinv as ji
 from bench.cases import SHARED
-from jaxinv.files.images import read_image
-from jaxinv.files.scans import read_scan
+from jaxinv.readers.scans import read_scan
+from jaxinv.readers.sources import read_image
 
 DATA = SHARED / "data" / "ct_htc2022"
 FULL_SIZE = 512

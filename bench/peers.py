@@ -69,7 +69,7 @@ def blackjax_hmc(posterior, draws, seconds):
     """BlackJAX's HMC under jaxinv's Fourier mass matrix, with its step tuned to 65% acceptance."""
     import blackjax
 
-    from jaxinv.model.metrics import structural_metric
+    from jaxinv.preconditioners.structural import structural_metric
 
     metric = structural_metric(posterior.as_energy(), jnp.asarray(draws[0]))
 

@@ -15,13 +15,13 @@ if TYPE_CHECKING:
         potentials,
         priors,
     )
+    from jaxinv.energy.terms import Term
     from jaxinv.estimators import cm_estimate, map_estimate
-    from jaxinv.files.estimates import load
-    from jaxinv.model.energy import Term
-    from jaxinv.model.unknown import Unknown
-    from jaxinv.posterior import Posterior
+    from jaxinv.expressions.unknown import Unknown
+    from jaxinv.model.posterior import Posterior
     from jaxinv.results.estimates import CMEstimate, MAPEstimate, MisfitWarning
     from jaxinv.statistics.summaries import ConvergenceWarning
+    from jaxinv.storage.estimates import load
 
 __version__ = "0.2.0"
 
@@ -31,11 +31,11 @@ _HOMES = {
     "ConvergenceWarning": "statistics.summaries",
     "MAPEstimate": "results.estimates",
     "MisfitWarning": "results.estimates",
-    "Posterior": "posterior",
-    "Term": "model.energy",
-    "Unknown": "model.unknown",
+    "Posterior": "model.posterior",
+    "Term": "energy.terms",
+    "Unknown": "expressions.unknown",
     "cm_estimate": "estimators",
-    "load": "files.estimates",
+    "load": "storage.estimates",
     "map_estimate": "estimators",
 }
 __all__ = [

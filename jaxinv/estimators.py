@@ -12,25 +12,25 @@ import numpy as np
 import optax
 from jax import Array
 
-from jaxinv.files.checkpoints import Checkpoint
+from jaxinv.energy.coordinates import Standardised
+from jaxinv.energy.propriety import require_proper
 from jaxinv.gaussian.driver import sample_gaussian, solve_for_minimum
 from jaxinv.gaussian.factorise import is_gaussian
 from jaxinv.likelihoods import Measurement
-from jaxinv.model.coordinates import Standardised
-from jaxinv.model.propriety import require_proper
+from jaxinv.model.posterior import Posterior
 from jaxinv.operators.parts import from_parts
 from jaxinv.optimisation.driver import checked_starts, find_minimum, minimise_with, minimum_dtype
 from jaxinv.optimisation.gap import duality_gap
 from jaxinv.optimisation.starts import value
-from jaxinv.posterior import Posterior
 from jaxinv.results.diagnostics import draws_needed, model_checks
 from jaxinv.results.estimates import CMEstimate, MAPEstimate, MisfitWarning
 from jaxinv.results.report import gradient_failure, misfit_words
 from jaxinv.results.units import in_users_units
+from jaxinv.sampling.devices import default_chains
 from jaxinv.sampling.driver import Request, sample
-from jaxinv.sampling.fleet import default_chains
-from jaxinv.statistics.moments import marginal_tails, without_missing_moments
 from jaxinv.statistics.summaries import ConvergenceWarning, thinned
+from jaxinv.statistics.tails import marginal_tails, without_missing_moments
+from jaxinv.storage.checkpoints import Checkpoint
 from jaxinv.support.checks import as_choice
 from jaxinv.support.clock import Clock
 from jaxinv.support.precision import working_dtype

@@ -11,10 +11,10 @@ import numpy as np
 from jax import Array
 
 from jaxinv import potentials
-from jaxinv.linalg.whitening import Covariance, whiten_covariance
-from jaxinv.model.energy import Term
+from jaxinv.covariances.whitening import Covariance, whiten_covariance
+from jaxinv.energy.terms import Term
+from jaxinv.expressions.unknown import Unknown
 from jaxinv.model.factor import Factor
-from jaxinv.model.unknown import Unknown
 from jaxinv.operators import Function, Operator
 from jaxinv.operators.base import white_noise
 from jaxinv.operators.linearity import applied

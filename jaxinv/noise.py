@@ -10,8 +10,8 @@ import scipy.linalg
 from jax import Array
 
 from jaxinv import likelihoods
-from jaxinv.linalg.factorisations import dense_cholesky, indefinite, symmetric_matrix
-from jaxinv.linalg.whitening import DiagonalPlusLowRank
+from jaxinv.covariances.factorisations import dense_cholesky, indefinite, symmetric_matrix
+from jaxinv.covariances.whitening import DiagonalPlusLowRank
 from jaxinv.operators import Matrix, Operator
 from jaxinv.operators.base import Wrapper
 from jaxinv.operators.explicit import as_dense

@@ -45,7 +45,7 @@ class Potential(eqx.Module):
     """A function φ, applied to each element. A subclass needs only `value`.
 
     One with a kink sets `smooth = False` and adds `prox`, for MAP estimates, and a rounded
-    `force`, for samplers. One that sets `convex = True` and adds `prox` gets the fastest MAP
+    `smoothed_gradient`, for samplers. One that sets `convex = True` and adds `prox` gets the fastest MAP
     solver, and with `conjugate` a proven gap.
     """
 
@@ -55,16 +55,16 @@ class Potential(eqx.Module):
     """Whether φ(z) = ½ |z|²."""
     grouped: ClassVar[bool] = False
     """Whether φ takes the elements along the first axis together."""
-    walled: ClassVar[bool] = False
+    extended_valued: ClassVar[bool] = False
     """Whether φ is infinite somewhere."""
-    opaque: ClassVar[bool] = False
+    black_box: ClassVar[bool] = False
     """Whether all the term's curvature is hidden in its operator."""
 
     @abc.abstractmethod
     def value(self, z: Array) -> Array:
         """φ(z), element by element."""
 
-    def force(self, z: Array, width: Array | float = 0.0) -> Array:
+    def smoothed_gradient(self, z: Array, width: Array | float = 0.0) -> Array:
         """φ′(z), with any kink rounded over about `width`."""
         return jax.grad(lambda z: self.value(z).sum())(z).conj()
 
@@ -126,7 +126,7 @@ class Square(Potential):
     def value(self, z: Array) -> Array:
         return squared_modulus(z) / 2
 
-    def force(self, z: Array, width: Array | float = 0.0) -> Array:
+    def smoothed_gradient(self, z: Array, width: Array | float = 0.0) -> Array:
         return z
 
     def change(self, z: Array, step: Array) -> Array:
@@ -148,7 +148,7 @@ class Absolute(Potential):
     def value(self, z: Array) -> Array:
         return _safe_root(squared_modulus(z)) if jnp.iscomplexobj(z) else jnp.abs(z)
 
-    def force(self, z: Array, width: Array | float = 0.0) -> Array:
+    def smoothed_gradient(self, z: Array, width: Array | float = 0.0) -> Array:
         if jnp.iscomplexobj(z):
             ramp = _shrunk(z, squared_modulus(z), width)
         else:
@@ -194,7 +194,7 @@ class Norm(Potential):
     def value(self, z: Any) -> Array:
         return _safe_root(self._square(z))
 
-    def force(self, z: Any, width: Array | float = 0.0) -> Any:
+    def smoothed_gradient(self, z: Any, width: Array | float = 0.0) -> Any:
         ramp = _shrunk(z, self._square(z), width)
         factor = _overshoot(self._square(ramp))
         return jax.tree.map(lambda part: part * jnp.broadcast_to(factor, part.shape), ramp)
@@ -230,7 +230,7 @@ class Student(Potential):
     def value(self, z: Array) -> Array:
         return (self.df + 1) / 2 * jnp.log1p(squared_modulus(z) / self.df)
 
-    def force(self, z: Array, width: Array | float = 0.0) -> Array:
+    def smoothed_gradient(self, z: Array, width: Array | float = 0.0) -> Array:
         return (self.df + 1) * z / (self.df + squared_modulus(z))
 
     def curvature_near(self, z: Array) -> Array:
@@ -248,13 +248,13 @@ class Indicator(Potential):
     upper: Array
 
     convex = True
-    walled = True
+    extended_valued = True
     smooth = False
 
     def value(self, z: Array) -> Array:
         return jnp.where((z >= self.lower) & (z <= self.upper), 0.0, jnp.inf)
 
-    def force(self, z: Array, width: Array | float = 0.0) -> Array:
+    def smoothed_gradient(self, z: Array, width: Array | float = 0.0) -> Array:
         return jnp.zeros_like(z)
 
     def prox(self, z: Array, step: Array) -> Array:
@@ -280,7 +280,7 @@ class Counts(Potential):
     """The share of the largest rate by which a rate of 0 may be rounded to a negative one."""
 
     convex = True
-    walled = True
+    extended_valued = True
     smooth = False  # where nothing is counted, the minimum may lie on the wall at λ = 0
 
     def _allowed(self, rate: Array) -> Array:
@@ -293,7 +293,7 @@ class Counts(Potential):
     def value(self, z: Array) -> Array:
         return jnp.where(self._allowed(z), z - self.counts * jnp.log(self._divisor(z)), jnp.inf)
 
-    def force(self, z: Array, width: Array | float = 0.0) -> Array:
+    def smoothed_gradient(self, z: Array, width: Array | float = 0.0) -> Array:
         return 1 - self.counts / self._divisor(z)
 
     def change(self, z: Array, step: Array) -> Array:
@@ -342,7 +342,7 @@ class AttenuatedCounts(Potential):
     def value(self, z: Array) -> Array:
         return self.blank * jnp.exp(-z) + self.counts * (z - jnp.log(self.blank))
 
-    def force(self, z: Array, width: Array | float = 0.0) -> Array:
+    def smoothed_gradient(self, z: Array, width: Array | float = 0.0) -> Array:
         return self.counts - self.blank * jnp.exp(-z)
 
     def change(self, z: Array, step: Array) -> Array:
@@ -383,7 +383,7 @@ class Elementwise(Potential):
 class Negative(Potential):
     """−z: the energy of a log-density that an operator has already computed."""
 
-    opaque = True
+    black_box = True
 
     def value(self, z: Array) -> Array:
         return -z

@@ -50,7 +50,7 @@ def test_a_kink_is_accurate_both_across_it_and_very_far_from_it(potential, direc
 
 
 def test_the_rounded_force_is_exact_outside_its_width_and_unbiased_inside():
-    force = np.asarray(potentials.Absolute().force(GRID, 2.0), float)
+    force = np.asarray(potentials.Absolute().smoothed_gradient(GRID, 2.0), float)
     np.testing.assert_allclose(
         force[np.abs(GRID) >= 2], np.sign(GRID[np.abs(GRID) >= 2]), atol=1e-6
     )

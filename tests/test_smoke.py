@@ -13,7 +13,7 @@ import tifffile
 
 import jaxinv as ji
 from jaxinv.cli import main
-from jaxinv.files.images import read_image
+from jaxinv.readers.sources import read_image
 
 
 def test_every_public_name_exists_after_a_bare_import():

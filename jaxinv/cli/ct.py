@@ -7,9 +7,10 @@ import warnings
 import numpy as np
 
 import jaxinv as ji
+from jaxinv.cli.outputs import check_folder
 from jaxinv.cli.reconstruction import Problem, reconstruct, total_variation_posterior
-from jaxinv.files.outputs import check_folder
-from jaxinv.files.scans import (
+from jaxinv.readers.headers import check_size
+from jaxinv.readers.scans import (
     RADIAN_SPAN,
     Scan,
     line_integrals,
@@ -17,7 +18,6 @@ from jaxinv.files.scans import (
     read_scan,
     without_stuck_bins,
 )
-from jaxinv.files.stored import check_size
 
 _GEOMETRY = ("centre", "detector_size", "source_distance", "detector_distance")
 

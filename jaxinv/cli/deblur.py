@@ -5,10 +5,10 @@ import argparse
 import numpy as np
 
 import jaxinv as ji
+from jaxinv.cli.outputs import check_folder
 from jaxinv.cli.reconstruction import Problem, reconstruct, total_variation_posterior
-from jaxinv.files.images import read_image
-from jaxinv.files.outputs import check_folder
-from jaxinv.files.psfs import read_psf
+from jaxinv.readers.psfs import read_psf
+from jaxinv.readers.sources import read_image
 
 
 def _problem(data: np.ndarray, psf: np.ndarray, options: argparse.Namespace) -> Problem:

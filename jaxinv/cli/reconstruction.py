@@ -11,7 +11,7 @@ import numpy as np
 
 import jaxinv as ji
 from jaxinv import plots
-from jaxinv.files.outputs import write_outputs
+from jaxinv.cli.outputs import write_outputs
 from jaxinv.results.report import misfit_words
 
 _WRITING_SECONDS = 2.0

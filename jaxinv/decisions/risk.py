@@ -10,10 +10,10 @@ from jax import Array
 
 from jaxinv.decisions import losses
 from jaxinv.decisions.losses import Absolute, Loss, Squared
+from jaxinv.energy.terms import Term
 from jaxinv.likelihoods import Measurement
-from jaxinv.model.energy import Term
 from jaxinv.model.factor import Factor
-from jaxinv.posterior import Posterior
+from jaxinv.model.posterior import Posterior
 from jaxinv.priors.base import Prior
 from jaxinv.statistics.summaries import Summary
 from jaxinv.support.checks import Shape, as_finite, shaped

@@ -9,14 +9,14 @@ import jax
 import numpy as np
 
 from jaxinv import likelihoods
+from jaxinv.energy.coordinates import Standardised
+from jaxinv.energy.fitting import is_measured
+from jaxinv.energy.propriety import require_proper, require_proper_prior
+from jaxinv.energy.terms import Energy
 from jaxinv.gaussian.driver import centred_form
 from jaxinv.gaussian.factorise import is_gaussian
 from jaxinv.gaussian.forms import Form
-from jaxinv.model.coordinates import Standardised
-from jaxinv.model.energy import Energy
-from jaxinv.model.fitting import is_measured
-from jaxinv.model.propriety import require_proper, require_proper_prior
-from jaxinv.posterior import Posterior
+from jaxinv.model.posterior import Posterior
 
 _LARGEST_COVARIANCE = 16_384
 

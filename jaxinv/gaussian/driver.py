@@ -9,11 +9,11 @@ import jax
 import numpy as np
 from jax import Array
 
+from jaxinv.energy.coordinates import MOST_ORIGINS, Standardised
 from jaxinv.gaussian.factorise import factorise
 from jaxinv.gaussian.forms import Form
 from jaxinv.gaussian.iterative import Solver, Unsolved
 from jaxinv.gaussian.tally import Tally
-from jaxinv.model.coordinates import MOST_ORIGINS, Standardised
 from jaxinv.optimisation.driver import Minimum, recentred
 from jaxinv.sampling.driver import Outcome, Request, Store, generator, in_coordinates
 from jaxinv.sampling.verdict import TRUSTED_ESS

@@ -7,9 +7,9 @@ import numpy as np
 import scipy.sparse
 from jax import Array
 
+from jaxinv.energy.propriety import counted, counted_outputs
+from jaxinv.energy.terms import Energy, Term
 from jaxinv.gaussian.forms import Conditioned, Dense, Form, Independent, RandomWalk, Stationary
-from jaxinv.model.energy import Energy, Term
-from jaxinv.model.propriety import counted, counted_outputs
 from jaxinv.operators import Differences
 from jaxinv.operators.explicit import HostMatrix, as_dense, host_matrix
 
@@ -51,7 +51,7 @@ def _least_squares(term: Term) -> tuple[HostMatrix, np.ndarray]:
 
 @jax.jit
 def _diagonal(energy: Energy, ones: Array) -> tuple[Array, Array]:
-    return energy.stiffness(ones), -energy.gradient(0 * ones)
+    return energy.gauss_newton_product(ones), -energy.gradient(0 * ones)
 
 
 @jax.jit

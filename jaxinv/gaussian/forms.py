@@ -10,8 +10,8 @@ import math
 import numpy as np
 import scipy
 
-from jaxinv.linalg import spectra
-from jaxinv.linalg.factorisations import dense_cholesky
+from jaxinv.covariances import spectra
+from jaxinv.covariances.factorisations import dense_cholesky
 from jaxinv.operators.explicit import HostMatrix, as_dense
 from jaxinv.support.checks import Shape
 

@@ -12,10 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxinv.model.energy import Energy, total
-from jaxinv.model.metrics import Metric, structural_metric
+from jaxinv.energy.terms import Energy, total
 from jaxinv.operators.base import white_noise
 from jaxinv.optimisation.common import estimated_error, windows
+from jaxinv.preconditioners.structural import Metric, structural_metric
 from jaxinv.support.clock import Clock
 
 _MEAN_ERROR = 1e-4
@@ -53,7 +53,7 @@ def _iterate(energy: Energy, metric: Metric, state: _State, steps: int) -> _Stat
         direction = (
             preconditioned + jnp.where(state.size > 0, size / state.size, 0) * state.direction
         )
-        image = energy.stiffness(direction)
+        image = energy.gauss_newton_product(direction)
         curvature = jnp.sum(direction * image)
         length = jnp.where((curvature > 0) & (size > 1e-20), size / curvature, 0)
         x, residual = state.x + length * direction, state.residual - length * image

@@ -1,1 +1,1 @@
-"""Factorisations, square roots and eigenvalues of operators."""
+"""Fourier and cosine transforms, and Krylov methods."""

@@ -4,11 +4,13 @@
 times √size, as those of an FFT are.
 """
 
+from collections.abc import Callable
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxinv.operators import Operator
+from jaxinv.support.checks import Shape
 
 
 def _along(values: np.ndarray, axis: int, x: Array) -> np.ndarray:
@@ -53,8 +55,7 @@ def from_cosines(x: Array) -> Array:
     return x
 
 
-def cosine_spectrum(operator: Operator) -> Array:
-    """AᵀA in the cosine basis, if it is `reflective`: its Fourier spectrum on the doubled grid."""
-    shape = operator.input_shape
-    spectrum = operator.gram_spectrum(tuple(2 * n for n in shape))
+def cosine_spectrum(gram_spectrum: Callable[[Shape], Array], shape: Shape) -> Array:
+    """AᵀA in the cosine basis, if it is diagonal there: its spectrum on the doubled grid."""
+    spectrum = gram_spectrum(tuple(2 * n for n in shape))
     return spectrum[tuple(map(slice, shape))] if spectrum.ndim else spectrum

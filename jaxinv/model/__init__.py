@@ -1,1 +1,1 @@
-"""The energy that every model becomes, and what can be read off it."""
+"""What a user writes: factors over named unknowns, and their product."""

@@ -7,7 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jaxinv.model.energy import Term, total
+from jaxinv.energy.terms import Term, total
 from jaxinv.support.checks import Shape, as_inexact
 from jaxinv.support.pytree import Pytree
 

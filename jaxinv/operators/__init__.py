@@ -1,7 +1,6 @@
 """Forward maps and transforms. Each has `A(x)` and `A.adjoint(y)`, and composes as `A @ B`."""
 
 from jaxinv.operators.base import Operator
-from jaxinv.operators.centre import find_centre
 from jaxinv.operators.coils import estimate_coils
 from jaxinv.operators.convolution import Convolution
 from jaxinv.operators.differences import Differences
@@ -9,7 +8,8 @@ from jaxinv.operators.downsample import Downsample
 from jaxinv.operators.fourier import Fourier
 from jaxinv.operators.general import Function, Matrix
 from jaxinv.operators.pointwise import Diagonal, Identity, Mask
-from jaxinv.operators.tomography import FanBeam, ParallelBeam
+from jaxinv.operators.tomography.beams import FanBeam, ParallelBeam
+from jaxinv.operators.tomography.centre import find_centre
 
 __all__ = [
     "Convolution",

@@ -19,7 +19,7 @@ ORDINARY_GAIN = 2.0**16
 """Gains between this and its inverse can be squared, and summed, with no thought of overflow."""
 
 
-class Link(NamedTuple):
+class Tap(NamedTuple):
     """For every unknown at once, one output (or one group of outputs) that it enters.
 
     All arrays are shaped like x. Moving an unknown by t moves the group to
@@ -139,12 +139,12 @@ class Operator(Pytree):
         return False
 
     @property
-    def reflective(self) -> bool:
+    def dct_diagonal(self) -> bool:
         """Whether AᵀA is exactly `gram_spectrum` of the doubled shape, applied to x's mirroring."""
         return False
 
     @property
-    def under_spectrum(self) -> bool:
+    def has_fourier_majorant(self) -> bool:
         """Whether AᵀA is known never to exceed the Fourier multiplier `gram_spectrum`."""
         return self.circulant
 
@@ -160,7 +160,7 @@ class Operator(Pytree):
         """
         return probed_spectrum(self, jnp.zeros(self.input_shape), grid)
 
-    def links(self, x: Array, grouped: bool) -> list[Link] | None:
+    def stencil(self, x: Array, grouped: bool) -> list[Tap] | None:
         """The few outputs that each unknown enters, or None if the operator is not that local.
 
         With `grouped`, outputs along the first axis belong together.
@@ -299,8 +299,8 @@ class Composition(Operator):
         return self.outer.shift_invariant and self.inner.shift_invariant
 
     @property
-    def under_spectrum(self) -> bool:
-        return self.circulant or (self.outer.pointwise and self.inner.under_spectrum)
+    def has_fourier_majorant(self) -> bool:
+        return self.circulant or (self.outer.pointwise and self.inner.has_fourier_majorant)
 
     def gram_spectrum(self, grid: Shape) -> Array:
         if self.circulant:

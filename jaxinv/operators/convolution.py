@@ -7,9 +7,9 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.fft
 from jax import Array
 
+from jaxinv.linalg.fourier import fast_grid, from_fourier, to_fourier
 from jaxinv.operators.base import Operator
 from jaxinv.support.checks import (
     Shape,
@@ -21,21 +21,6 @@ from jaxinv.support.checks import (
     is_traced,
 )
 from jaxinv.support.pytree import replaced
-
-
-def fast_grid(shape: Shape) -> Shape:
-    """The smallest shape, at least `shape`, on which FFTs are fast."""
-    return tuple(scipy.fft.next_fast_len(n, real=True) for n in shape)
-
-
-def to_fourier(x: Array, grid: Shape) -> Array:
-    """The half spectrum of x, padded with zeros to `grid`."""
-    return jnp.fft.rfftn(x, grid, tuple(range(len(grid))))
-
-
-def from_fourier(spectrum: Array, grid: Shape, shape: Shape) -> Array:
-    """The inverse of `to_fourier`, cut to `shape`."""
-    return jnp.fft.irfftn(spectrum, grid, tuple(range(len(grid))))[tuple(map(slice, shape))]
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
@@ -113,7 +98,7 @@ class Convolution(Operator):
     def frozen(self) -> Operator:
         transfer = _transfer(self.psf, self.grid, self._origin)
         return replaced(
-            self, _transfer=transfer, _signed=not self.nonnegative, _symmetric=self.reflective
+            self, _transfer=transfer, _signed=not self.nonnegative, _symmetric=self.dct_diagonal
         )
 
     def _filter(self, x: Array, multiplier: Array, shape: Shape) -> Array:
@@ -147,7 +132,7 @@ class Convolution(Operator):
         return self.boundary == "periodic"
 
     @property
-    def reflective(self) -> bool:
+    def dct_diagonal(self) -> bool:
         if self._symmetric is None:
             return self.boundary == "reflect" and _is_symmetric(self.psf)
         return self._symmetric
@@ -157,7 +142,7 @@ class Convolution(Operator):
         return self.circulant
 
     @property
-    def under_spectrum(self) -> bool:
+    def has_fourier_majorant(self) -> bool:
         return self.boundary in ("periodic", "valid")
 
     def gram_spectrum(self, grid: Shape) -> Array:

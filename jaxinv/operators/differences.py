@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxinv.operators.base import Link, Operator
+from jaxinv.operators.base import Operator, Tap
 from jaxinv.support.checks import Shape, ShapeLike, as_choice, as_positive, as_shape
 
 BOUNDARIES = ("free", "zero", "start", "periodic")
@@ -119,11 +119,11 @@ class Differences(Operator):
         return self.circulant and self.order == 2
 
     @property
-    def reflective(self) -> bool:
+    def dct_diagonal(self) -> bool:
         return self.boundary == "free" and (self.order == 1 or len(self.input_shape) > 1)
 
     @property
-    def under_spectrum(self) -> bool:
+    def has_fourier_majorant(self) -> bool:
         inside_only = self.order == 1 or len(self.input_shape) == 1
         return self.circulant or (self.boundary == "free" and inside_only)
 
@@ -144,13 +144,13 @@ class Differences(Operator):
             laplacian += sum(w**2 / n for w, n in zip(self.weights, grid, strict=True))
         return laplacian**self.order
 
-    def links(self, x: Array, grouped: bool) -> list[Link] | None:
+    def stencil(self, x: Array, grouped: bool) -> list[Tap] | None:
         if self.order != 1:
             return None
         steps = np.eye(x.ndim, dtype=int)
         here = np.zeros(x.ndim, int)
 
-        def link(site: np.ndarray, axes: Sequence[int]) -> Link:
+        def link(site: np.ndarray, axes: Sequence[int]) -> Tap:
             """The forward differences along `axes` at the pixel `site` away from each unknown."""
             values, slopes = [], []
             for axis in axes:
@@ -164,7 +164,7 @@ class Differences(Operator):
                 parts = jnp.stack([self._at(whole[axis], site) for axis in axes])
                 return parts if grouped else parts[0]
 
-            return Link(tuple(values), tuple(slopes), pick)
+            return Tap(tuple(values), tuple(slopes), pick)
 
         axes = range(x.ndim)
         if grouped:

@@ -12,8 +12,8 @@ import numpy as np
 import scipy.sparse
 from jax import Array
 
-from jaxinv.operators.base import Link, Operator
-from jaxinv.operators.convolution import to_fourier
+from jaxinv.linalg.fourier import to_fourier
+from jaxinv.operators.base import Operator, Tap
 from jaxinv.support.checks import Shape
 
 # Above this, a table with a row for each neighbour of the best-connected site wastes too much.
@@ -105,13 +105,13 @@ class EdgeDifferences(Operator):
         waves = to_fourier(jnp.zeros(grid).at[offsets].add(1), grid).real
         return 2 * jnp.maximum(self.output_shape[0] - waves, 0) / math.prod(self.input_shape)
 
-    def links(self, x: Array, grouped: bool) -> list[Link] | None:
+    def stencil(self, x: Array, grouped: bool) -> list[Tap] | None:
         if self.incident is None or grouped:
             return None
         differences = self(x)
 
-        def link(edge: Array, sign: Array) -> Link:
-            return Link((differences[edge],), (sign,), lambda per_edge: per_edge[edge])
+        def link(edge: Array, sign: Array) -> Tap:
+            return Tap((differences[edge],), (sign,), lambda per_edge: per_edge[edge])
 
         return [link(*end) for end in self._ends()]
 
@@ -177,7 +177,7 @@ class GridDifferences(Operator):
         return self.wraps
 
     @property
-    def under_spectrum(self) -> bool:
+    def has_fourier_majorant(self) -> bool:
         return True
 
     @property
@@ -190,8 +190,8 @@ class GridDifferences(Operator):
         phases = (sum(o * f for o, f in zip(offset, waves, strict=True)) for offset in self.offsets)
         return functools.reduce(jnp.add, (4 * jnp.sin(jnp.pi * phase) ** 2 for phase in phases))
 
-    def links(self, x: Array, grouped: bool) -> list[Link] | None:
-        def link(number: int, sign: int) -> Link:
+    def stencil(self, x: Array, grouped: bool) -> list[Tap] | None:
+        def link(number: int, sign: int) -> Tap:
             """The pair that starts at each pixel if `sign` is 1, and that ends there if −1."""
             offset = sign * np.array(self.offsets[number])
 
@@ -200,7 +200,7 @@ class GridDifferences(Operator):
                 return part if sign > 0 else jnp.roll(part, tuple(-offset), tuple(range(x.ndim)))
 
             slope = -sign * self._paired(offset).astype(float)
-            return Link((sign * self._difference(x, offset),), (slope,), pick)
+            return Tap((sign * self._difference(x, offset),), (slope,), pick)
 
         return None if grouped else [link(k, s) for k in range(len(self.offsets)) for s in (1, -1)]
 

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxinv.operators.base import Link, Operator, Wrapper
+from jaxinv.operators.base import Operator, Tap, Wrapper
 from jaxinv.support.checks import Shape
 
 
@@ -44,16 +44,16 @@ class OnParts(Wrapper):
         return self.operator.circulant and not self.operator.complex_output
 
     @property
-    def under_spectrum(self) -> bool:
-        return self.operator.under_spectrum
+    def has_fourier_majorant(self) -> bool:
+        return self.operator.has_fourier_majorant
 
     def gram_spectrum(self, grid: Shape) -> Array:
-        if self.operator.complex_output and not self.under_spectrum:
+        if self.operator.complex_output and not self.has_fourier_majorant:
             return super().gram_spectrum(grid)
         return self.operator.gram_spectrum(grid[1:])
 
-    def links(self, x: Array, grouped: bool) -> list[Link] | None:
-        links = self.operator.links(from_parts(x), grouped)
+    def stencil(self, x: Array, grouped: bool) -> list[Tap] | None:
+        links = self.operator.stencil(from_parts(x), grouped)
         if links is None:
             return None
         direction = jnp.array([1, 1j]).reshape(2, *[1] * (x.ndim - 1))

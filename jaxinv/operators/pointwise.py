@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxinv.operators.base import Link, Operator
+from jaxinv.operators.base import Operator, Tap
 from jaxinv.support.checks import Shape, ShapeLike, as_real, as_shape, is_nonnegative
 from jaxinv.support.pytree import replaced
 
@@ -20,7 +20,7 @@ class _Pointwise(Operator):
         return True
 
     @property
-    def under_spectrum(self) -> bool:
+    def has_fourier_majorant(self) -> bool:
         return True
 
     @property
@@ -58,15 +58,15 @@ class Identity(_Pointwise):
         return inner
 
     @property
-    def reflective(self) -> bool:
+    def dct_diagonal(self) -> bool:
         return True
 
     @property
     def rank(self) -> int:
         return math.prod(self.input_shape)
 
-    def links(self, x: Array, grouped: bool) -> list[Link] | None:
-        return None if grouped else [Link((x,), (1.0,), jnp.asarray)]
+    def stencil(self, x: Array, grouped: bool) -> list[Tap] | None:
+        return None if grouped else [Tap((x,), (1.0,), jnp.asarray)]
 
 
 class Diagonal(_Pointwise):
@@ -100,8 +100,8 @@ class Diagonal(_Pointwise):
     def gram_spectrum(self, grid: Shape) -> Array:
         return jnp.max(self.weights**2)
 
-    def links(self, x: Array, grouped: bool) -> list[Link] | None:
-        return None if grouped else [Link((self.weights * x,), (self.weights,), jnp.asarray)]
+    def stencil(self, x: Array, grouped: bool) -> list[Tap] | None:
+        return None if grouped else [Tap((self.weights * x,), (self.weights,), jnp.asarray)]
 
 
 class Mask(_Pointwise):
@@ -133,12 +133,12 @@ class Mask(_Pointwise):
         # A gather is several times faster than the scatter that autodiff would write.
         return jnp.where(self.mask, y.at[self.position].get(mode="promise_in_bounds"), 0)
 
-    def links(self, x: Array, grouped: bool) -> list[Link] | None:
+    def stencil(self, x: Array, grouped: bool) -> list[Tap] | None:
         def pick(per_output: Array) -> Array:
             return jnp.broadcast_to(per_output, self.output_shape)[self.position]
 
         # Where there is no output, the link repeats a neighbour's and stands still.
-        return None if grouped else [Link((pick(self(x)),), (self.mask.astype(x.dtype),), pick)]
+        return None if grouped else [Tap((pick(self(x)),), (self.mask.astype(x.dtype),), pick)]
 
     def unmasked(self) -> tuple[Operator, np.ndarray | None]:
         return Identity(self.input_shape), np.asarray(self.mask)

@@ -13,16 +13,16 @@ import numpy as np
 import scipy.linalg
 from jax import Array
 
+from jaxinv.energy.terms import Energy, Term, total
 from jaxinv.linalg.cosines import cosine_spectrum, from_cosines, to_cosines
 from jaxinv.linalg.eigenvalues import eigenvalue_bound
-from jaxinv.model.energy import Energy, Term, total
-from jaxinv.model.metrics import floored, is_small, weighted_jacobian
+from jaxinv.linalg.fourier import from_fourier, to_fourier
 from jaxinv.operators import Diagonal, Operator
-from jaxinv.operators.convolution import from_fourier, to_fourier
 from jaxinv.operators.explicit import stored_matrix
 from jaxinv.operators.general import matmul
 from jaxinv.operators.linearity import adjoint_applied, applied
 from jaxinv.potentials import Square
+from jaxinv.preconditioners.structural import floored, is_small, weighted_jacobian
 from jaxinv.support.checks import Shape
 from jaxinv.support.pytree import replaced
 
@@ -125,7 +125,7 @@ def has_dual(term: Term) -> bool:
 
 def _majorant(operator: Operator, basis: FourierBasis) -> Array:
     spectrum = operator.gram_spectrum(basis.grid)
-    if operator.under_spectrum:
+    if operator.has_fourier_majorant:
         return spectrum
     # Edges leak into frequencies where the spectrum is tiny; a floor costs less than a factor.
     spectrum = floored(spectrum + 2 * spectrum.mean())
@@ -145,20 +145,23 @@ def in_fourier_basis(energy: Energy) -> Problem:
 
 def in_cosine_basis(energy: Energy) -> Problem:
     def separable(term: Term) -> bool:
-        return term.quadratic and term.uniform and term.operator.reflective
+        return term.quadratic and term.uniform and term.operator.dct_diagonal
 
     exact, split = energy.only(separable), energy.without(separable).only(has_dual)
-    curvatures = (term.curvature * cosine_spectrum(term.operator) for term in exact.terms)
+    curvatures = (
+        term.curvature * cosine_spectrum(term.operator.gram_spectrum, energy.shape)
+        for term in exact.terms
+    )
     curvature = total(curvatures, jnp.zeros(energy.shape))
-    spectra = (cosine_spectrum(term.operator) for term in split.terms)
+    spectra = (cosine_spectrum(term.operator.gram_spectrum, energy.shape) for term in split.terms)
     return _sorted(energy, CosineBasis(), separable, curvature, spectra)
 
 
 def in_fast_basis(energy: Energy) -> Problem:
     """Cosines cost twice what the FFT does, which pays where a blur reflects at the edges."""
     operators = [term.operator for term in energy.terms]
-    mirrors = all(A.reflective or (A.pointwise and A.under_spectrum) for A in operators)
-    fourier_fits = all(A.under_spectrum for A in operators)
+    mirrors = all(A.dct_diagonal or (A.pointwise and A.has_fourier_majorant) for A in operators)
+    fourier_fits = all(A.has_fourier_majorant for A in operators)
     if mirrors and not fourier_fits and all(map(has_dual, energy.terms)):
         return in_cosine_basis(energy)
     return in_fourier_basis(energy)
@@ -200,7 +203,7 @@ def _largest_gain(operator: Operator) -> Array:
     return eigenvalue_bound(operator.apply_gram, lambda x: x, operator.input_shape, steps=40)
 
 
-_stiffness = jax.jit(Energy.stiffness)
+_stiffness = jax.jit(Energy.gauss_newton_product)
 
 
 def _equilibrated(term: Term, widths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxinv.model.energy import Energy, is_bound
+from jaxinv.energy.terms import Energy, is_bound
 
 _WINDOW_SHARE = 0.2
 
@@ -31,18 +31,18 @@ def windows(first: int) -> Iterator[int]:
         yield window
 
 
-def estimated_error(gain: float, slack: float = 0) -> float:
+def estimated_error(gain: float, bregman: float = 0) -> float:
     """U(x) − min U, from a window's gain and the terms' heights above their dual tangents.
 
     An error that falls like 1/k or faster is at most `gain` over the window's share of the run.
     """
-    return abs(gain) / _WINDOW_SHARE + 1.3 * abs(slack)
+    return abs(gain) / _WINDOW_SHARE + 1.3 * abs(bregman)
 
 
 def feasible(energy: Energy, x: Array, interior: Array) -> Array:
     """x, projected onto the bounds and moved towards `interior` just far enough to be allowed."""
     x = energy.project(x)
-    walls = energy.only(lambda term: term.potential.walled and not is_bound(term))
+    walls = energy.only(lambda term: term.potential.extended_valued and not is_bound(term))
     if not walls.terms:
         return x
 

@@ -10,10 +10,10 @@ import numpy as np
 import optax
 from jax import Array
 
-from jaxinv.model.coordinates import MOST_ORIGINS, Standardised, result_dtype
-from jaxinv.model.energy import Energy, is_bound, is_constraint, total
-from jaxinv.model.memory import require_memory, working_values
-from jaxinv.model.widths import is_even, precisions, uneven_scales, wall_precision
+from jaxinv.energy.coordinates import MOST_ORIGINS, Standardised, result_dtype
+from jaxinv.energy.memory import require_memory, working_values
+from jaxinv.energy.terms import Energy, is_bound, is_constraint, total
+from jaxinv.energy.widths import is_even, precisions, uneven_scales, wall_precision
 from jaxinv.optimisation.bases import has_dual
 from jaxinv.optimisation.common import Iterate
 from jaxinv.optimisation.first_order import optax_iterates
@@ -48,7 +48,7 @@ class Minimum(NamedTuple):
 
 
 @jax.jit
-def _net_force(energy: Energy, x: Array, duals: tuple[Array | None, ...] | None) -> Array:
+def _net_gradient(energy: Energy, x: Array, duals: tuple[Array | None, ...] | None) -> Array:
     return total(
         term.gradient(x) if dual is None else term.operator.linearised(x)[1](dual)
         for term, dual in zip(energy.terms, duals or (None,) * len(energy.terms), strict=True)
@@ -60,7 +60,7 @@ def _audited_error(energy: Energy, iterate: Iterate) -> float:
 
     No step size of a solver enters, so a part of the image that barely moves cannot hide.
     """
-    force = np.asarray(_net_force(energy, iterate.x, iterate.duals), float)
+    force = np.asarray(_net_gradient(energy, iterate.x, iterate.duals), float)
     gains = force**2 / (2 * np.asarray(precisions(energy, iterate.x).whole))
     return float(max(gains.sum(), gains.max() * energy.size / _ELEMENTS_SHARE))
 
@@ -122,7 +122,11 @@ def _solver(
     rough = energy.only(needs_envelope)
     if not rough.terms:
         return "l-bfgs", quasi_newton_iterates(energy, start, clock)
-    interior = default_start(energy) if energy.without(is_bound).walled and energy.linear else start
+    interior = (
+        default_start(energy)
+        if energy.without(is_bound).extended_valued and energy.linear
+        else start
+    )
     kinked = rough.without(is_bound).terms
     if all(map(has_dual, rough.terms if kinked else energy.terms)):
         return "splitting", split_iterates(energy, start, interior, clock, widths)
@@ -131,7 +135,7 @@ def _solver(
 
 def _widths(energy: Energy, x: Array, attempt: int) -> np.ndarray | None:
     """Each element's width, if this attempt is to step element by element."""
-    if energy.opaque:
+    if energy.black_box:
         return None
     precision = precisions(energy, x).whole
     # A blur is better served by its spectrum, so there the two kinds of step take turns.

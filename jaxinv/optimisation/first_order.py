@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from jaxinv.model.energy import Energy
+from jaxinv.energy.terms import Energy
 from jaxinv.optimisation.common import Iterate, estimated_error, windows
 from jaxinv.support.clock import Clock
 

@@ -10,10 +10,10 @@ import numpy as np
 import optax
 from jax import Array
 
-from jaxinv.model.energy import Energy, Term, is_bound, is_constraint, total
-from jaxinv.model.metrics import Metric, structural_metric, typical_curvature
+from jaxinv.energy.terms import Energy, Term, is_bound, is_constraint, total
 from jaxinv.optimisation.common import Iterate, estimated_error, feasible, windows
 from jaxinv.potentials import Potential, squared_modulus
+from jaxinv.preconditioners.structural import Metric, structural_metric, typical_curvature
 from jaxinv.support.clock import Clock
 
 _MEMORY = 10
@@ -38,7 +38,7 @@ class _Envelope(Potential):
             distance.sum(0) if self.exact.grouped else distance
         )
 
-    def force(self, z: Array, width: Array | float = 0.0) -> Array:
+    def smoothed_gradient(self, z: Array, width: Array | float = 0.0) -> Array:
         return -self.exact.prox_move(z + self.shift, self.step) / self.step
 
     @property
@@ -171,25 +171,25 @@ def _update_multipliers(
     energy: Energy, relaxed: Energy, x: Array, before: Array, interior: Array
 ) -> tuple[Energy, Array, tuple[Array, ...], Array]:
     allowed = feasible(energy, x, interior)
-    terms, duals, slack = [], [], jnp.zeros(())
+    terms, duals, bregman = [], [], jnp.zeros(())
     for exact, term in zip(energy.terms, relaxed.terms, strict=True):
         output = term.operator(x)
-        duals.append(term.force(output))
+        duals.append(term.smoothed_gradient(output))
         if isinstance(envelope := term.potential, _Envelope):
             z = term.argument(output)
-            anchor, slope = envelope.anchor(z), envelope.force(z)
+            anchor, slope = envelope.anchor(z), envelope.smoothed_gradient(z)
             unscaled = exact.replace(scale=1.0, offset=None)
-            slack += unscaled.slack(
+            bregman += unscaled.bregman_distance(
                 term.argument(term.operator(allowed)), anchor, term.weighted(slope)
             )
-            if exact.potential.walled:
-                slack += jnp.abs(term.weighted(slope) * (z - anchor)).sum()
+            if exact.potential.extended_valued:
+                bregman += jnp.abs(term.weighted(slope) * (z - anchor)).sum()
             term = term.replace(
                 potential=_Envelope(envelope.exact, slope * envelope.step, envelope.step)
             )
         terms.append(term)
     gain = energy.without(is_constraint).change(allowed, before - allowed)
-    return Energy(tuple(terms), energy.shape), allowed, tuple(duals), jnp.stack([gain, slack])
+    return Energy(tuple(terms), energy.shape), allowed, tuple(duals), jnp.stack([gain, bregman])
 
 
 def _is_due(turn: int) -> bool:
@@ -200,13 +200,13 @@ def quasi_newton_iterates(energy: Energy, x: Array, clock: Clock) -> Iterator[It
     """L-BFGS for a smooth energy."""
     iterations = 0
     for turn, window in enumerate(windows(first=10)):
-        if turn == 0 or (energy.opaque and _is_due(turn)):  # such a metric holds only near x
+        if turn == 0 or (energy.black_box and _is_due(turn)):  # such a metric holds only near x
             metric = structural_metric(energy, x)
             state = _start(energy, metric, x)
         state = state._replace(gain=jnp.zeros(()))
         state = clock.loop(functools.partial(_advance, energy, metric), state, window)
         x, iterations = state.x, iterations + window
-        promised = float(_promised_gain(energy, metric, state)) if energy.opaque else 0
+        promised = float(_promised_gain(energy, metric, state)) if energy.black_box else 0
         yield Iterate(x, iterations, estimated_error(float(state.gain)) + promised)
 
 
@@ -228,9 +228,9 @@ def multiplier_iterates(
             relaxed, allowed, duals, report = _update_multipliers(
                 energy, relaxed, x, before, interior
             )
-        gain, slack = map(abs, report.tolist())
-        if slack > 3 * gain and stiffness < _MOST_STIFFENING:
+        gain, bregman = map(abs, report.tolist())
+        if bregman > 3 * gain and stiffness < _MOST_STIFFENING:
             stiffening = 2.0
             relaxed, stiffness = _stiffened(relaxed, stiffening), stiffness * stiffening
-        promised = float(_promised_gain(solved, metric, state)) if energy.opaque else 0
-        yield Iterate(allowed, iterations, estimated_error(gain, slack) + promised, duals)
+        promised = float(_promised_gain(solved, metric, state)) if energy.black_box else 0
+        yield Iterate(allowed, iterations, estimated_error(gain, bregman) + promised, duals)

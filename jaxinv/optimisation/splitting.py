@@ -15,9 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxinv.model.energy import Energy, Term, is_bound, is_constraint, total
-from jaxinv.model.metrics import floored, typical_curvature
-from jaxinv.model.widths import precisions
+from jaxinv.energy.terms import Energy, Term, is_bound, is_constraint, total
+from jaxinv.energy.widths import precisions
 from jaxinv.optimisation.bases import (
     FourierBasis,
     PixelBasis,
@@ -29,6 +28,7 @@ from jaxinv.optimisation.bases import (
 )
 from jaxinv.optimisation.common import Iterate, estimated_error, feasible, windows
 from jaxinv.potentials import squared_modulus
+from jaxinv.preconditioners.structural import floored, typical_curvature
 from jaxinv.support.clock import Clock
 
 _EQUILIBRATED_PENALTY = 0.3
@@ -43,9 +43,9 @@ class _Tuning(NamedTuple):
     explicit_level: Array
     """Its mean."""
 
-    def explicit(self, caution: Array | float) -> Array:
-        """Much caution damps all frequencies alike, as in the Levenberg–Marquardt method."""
-        return jnp.minimum(caution, 2) * self.explicit_spectrum + caution * self.explicit_level
+    def explicit(self, damping: Array | float) -> Array:
+        """Much damping damps all frequencies alike, as in the Levenberg–Marquardt method."""
+        return jnp.minimum(damping, 2) * self.explicit_spectrum + damping * self.explicit_level
 
 
 class _State(NamedTuple):
@@ -54,7 +54,7 @@ class _State(NamedTuple):
     exact_gradient: Array
     explicit_value: Array
     explicit_gradient: Array
-    caution: Array
+    damping: Array
     """How much damping of the explicit terms has been enough to keep the steps stable."""
 
 
@@ -81,14 +81,14 @@ def _tuned(problem: Problem, penalties: tuple[Array, ...], x: Array) -> _Tuning:
     return _Tuning(penalties, jnp.where(stiffness + explicit > 0, stiffness, 1), explicit, explicit)
 
 
-def _state_at(problem: Problem, x: Array, duals: tuple, caution: Array) -> _State:
+def _state_at(problem: Problem, x: Array, duals: tuple, damping: Array) -> _State:
     exact = explicit = jnp.zeros(())
     if problem.exact.terms:  # from the residual: the iterations' updates of it gather rounding
         exact = problem.basis.of_gradient(problem.exact.gradient(x))
     if problem.explicit.terms:
         explicit = problem.explicit.gradient(x)
     return _State(
-        x, duals, exact, jnp.asarray(problem.explicit.value(x), x.dtype), explicit, caution
+        x, duals, exact, jnp.asarray(problem.explicit.value(x), x.dtype), explicit, damping
     )
 
 
@@ -109,8 +109,8 @@ def _prepare(
     penalties = tuple(map(first_penalty, split.terms))
     duals = tuple(jnp.zeros_like(jax.eval_shape(term.operator, x)) for term in split.terms)
     # A nonlinear map is far from its tangent at the start.
-    caution = jnp.full((), 1 if all(t.operator.linear for t in energy.terms) else 256, x.dtype)
-    state = _state_at(problem, x, duals, caution)
+    damping = jnp.full((), 1 if all(t.operator.linear for t in energy.terms) else 256, x.dtype)
+    state = _state_at(problem, x, duals, damping)
     return problem, _tuned(problem, penalties, x), state, _Point(x, duals)
 
 
@@ -126,7 +126,7 @@ def _primal_step(problem: Problem, tuning: _Tuning, state: _State) -> Array:
     pull = total((term.operator.adjoint(dual) for term, dual in pairs), state.explicit_gradient)
     stiffness = tuning.stiffness
     if problem.explicit.terms:
-        stiffness += tuning.explicit(state.caution)
+        stiffness += tuning.explicit(state.damping)
     return (-1 / stiffness) * (problem.basis.of_gradient(pull) + state.exact_gradient)
 
 
@@ -135,7 +135,7 @@ def _guarded(
 ) -> _State:
     """Take the step back, and be more cautious, if the explicit terms bent more than allowed."""
     value, gradient = problem.explicit.value(new.x), problem.explicit.gradient(new.x)
-    stiffness = tuning.explicit(old.caution) + tuning.stiffness / 4
+    stiffness = tuning.explicit(old.damping) + tuning.stiffness / 4
     allowed = _relaxation(problem) ** 2 * jnp.mean(stiffness * squared_modulus(spectral))
     move = new.x - old.x
     # Gradients show the bending of a short step, where values round away; values, of a long one.
@@ -147,7 +147,7 @@ def _guarded(
     return jax.tree.map(
         functools.partial(jnp.where, safe),
         new._replace(explicit_value=value, explicit_gradient=gradient),
-        old._replace(caution=jnp.minimum(2 * old.caution, 1e12)),
+        old._replace(damping=jnp.minimum(2 * old.damping, 1e12)),
     )
 
 
@@ -174,15 +174,15 @@ def _advance(problem: Problem, tuning: _Tuning, state: _State, steps: int) -> _S
 
 
 def _rebalanced(
-    term: Term, penalty: Array, dual_move: Array, move: Array, step: Array, slack: Array
+    term: Term, penalty: Array, dual_move: Array, move: Array, step: Array, bregman: Array
 ) -> Array:
     """A better penalty, from the window's dual and primal moves and the last primal step."""
     progress = dual_move / (penalty * move)
     if term.potential.smooth:
         ratio = 2 * progress
     else:
-        # At a kink, a larger penalty trades the error that `slack` measures for a slower drift.
-        ratio = jnp.minimum(3 * progress, jnp.sqrt(0.4 * slack / (penalty * move * step)))
+        # At a kink, a larger penalty trades the error that `bregman` measures for a slower drift.
+        ratio = jnp.minimum(3 * progress, jnp.sqrt(0.4 * bregman / (penalty * move * step)))
     return penalty * jnp.clip(jnp.nan_to_num(ratio, nan=1), 0.1, 10) ** 0.7
 
 
@@ -195,7 +195,7 @@ def _review(
     before: _Point,
     interior: Array,
 ) -> tuple[_Tuning, _State, _Point, Array]:
-    """Retune the penalties, and measure the duality slack and the gain since `before`."""
+    """Retune the penalties, and measure the duality bregman and the gain since `before`."""
     terms = problem.split.terms
     spectral = _primal_step(problem, tuning, state)
     step = problem.basis.point(spectral)
@@ -203,15 +203,15 @@ def _review(
     back = before.x - x
     powers = [squared_modulus(v) for v in (problem.basis.coordinates(back), spectral)]
     rounding = jnp.finfo(x.dtype).eps
-    slack, duals, penalties = jnp.zeros(()), [], []
+    bregman, duals, penalties = jnp.zeros(()), [], []
     for term, dual, penalty, spectrum, earlier in zip(
         terms, state.duals, tuning.penalties, problem.spectra, before.duals, strict=True
     ):
         anchor, slope = _dual_step(term, dual, penalty, state.x + 2 * step)
         output = term.operator(x)
-        own = term.slack(output, anchor, slope)
-        slack += own
-        if term.potential.walled:  # the slack of x hides how far x had to be moved
+        own = term.bregman_distance(output, anchor, slope)
+        bregman += own
+        if term.potential.extended_valued:  # the bregman of x hides how far x had to be moved
             own = jnp.abs(slope * (term.operator(state.x + step) - anchor)).sum()
         move, last = (jnp.sqrt(jnp.mean(spectrum * power)) for power in powers)
         dual_move = jnp.sqrt(squared_modulus(slope - earlier).sum())
@@ -220,12 +220,12 @@ def _review(
         ceiling = jnp.linalg.norm(slope) / (1000 * rounding * jnp.linalg.norm(output))
         penalties.append(jnp.minimum(wanted, jnp.fmax(ceiling, penalty)))
         duals.append(slope)
-    if problem.explicit.terms:  # steps that caution has cut short are no sign of convergence
-        slack += jnp.mean(tuning.explicit(state.caution) ** 2 / tuning.explicit(1) * powers[1])
+    if problem.explicit.terms:  # steps that damping has cut short are no sign of convergence
+        bregman += jnp.mean(tuning.explicit(state.damping) ** 2 / tuning.explicit(1) * powers[1])
     gain = energy.without(is_constraint).change(x, back)
     tuning = _tuned(problem, tuple(penalties), state.x)
-    state = _state_at(problem, state.x, state.duals, jnp.maximum(state.caution / 4, 1e-3))
-    return tuning, state, _Point(x, tuple(duals)), jnp.stack([slack, gain])
+    state = _state_at(problem, state.x, state.duals, jnp.maximum(state.damping / 4, 1e-3))
+    return tuning, state, _Point(x, tuple(duals)), jnp.stack([bregman, gain])
 
 
 def split_iterates(
@@ -241,8 +241,8 @@ def split_iterates(
         state = clock.loop(functools.partial(_advance, problem, tuning), state, window)
         iterations += window
         tuning, state, point, report = _review(energy, problem, tuning, state, point, interior)
-        earlier, (slack, gain) = gain, report.tolist()
+        earlier, (bregman, gain) = gain, report.tolist()
         duals = problem.by_term(point.duals)
         # U does not fall steadily, and may pause for a window by chance.
-        error = estimated_error(max(abs(gain), abs(earlier) / 5), slack)
+        error = estimated_error(max(abs(gain), abs(earlier) / 5), bregman)
         yield Iterate(point.x, iterations, error, duals)

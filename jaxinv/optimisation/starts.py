@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxinv.model.conditionals import colouring, conditional_change, is_local, likely_moves, pieces
-from jaxinv.model.energy import Energy, Term, is_bound, is_constraint
-from jaxinv.model.fitting import is_measured, least_squares
+from jaxinv.energy.conditionals import colouring, conditional_change, is_local, likely_moves, pieces
+from jaxinv.energy.fitting import is_measured, least_squares
+from jaxinv.energy.terms import Energy, Term, is_bound, is_constraint
 from jaxinv.optimisation.common import feasible
 from jaxinv.optimisation.quasi_newton import quasi_newton_iterates
 from jaxinv.potentials import Potential
@@ -57,7 +57,7 @@ def _trespass(term: Term, margin: float) -> Term:
 
 def _strictly_inside(energy: Energy) -> Array | None:
     """A point well inside the constraints on operators' outputs, such as a rising ramp."""
-    walls = energy.only(lambda term: term.potential.walled)
+    walls = energy.only(lambda term: term.potential.extended_valued)
     x = jnp.zeros(energy.shape)
     for margin in _MARGINS:
         inner = Energy(tuple(_trespass(term, margin) for term in walls.terms), energy.shape)
@@ -71,7 +71,7 @@ def default_start(energy: Energy) -> Array:
     """Zero if that is safe, and otherwise the best nearly flat x at which U is finite."""
     dtype = working_dtype()
     ripple = np.zeros(energy.shape, dtype)
-    if energy.linear and not energy.walled:
+    if energy.linear and not energy.extended_valued:
         return jnp.asarray(ripple)
     constrained = energy.without(is_bound).only(is_constraint).terms
     if constrained and (x := _strictly_inside(energy)) is not None:
@@ -97,7 +97,7 @@ def default_start(energy: Energy) -> Array:
 
 def allowed(energy: Energy, x: Array) -> Array:
     """x, moved just inside any wall that rounding has taken it over."""
-    if not energy.without(is_bound).walled or np.isfinite(value(energy, x)):
+    if not energy.without(is_bound).extended_valued or np.isfinite(value(energy, x)):
         return x
     return _feasible(energy, x, default_start(energy))
 
@@ -116,7 +116,9 @@ def natural_starts(energy: Energy) -> list[Array]:
     if energy.convex:
         return [by_data if value(energy, by_data) < value(energy, base) else base]
     soft = believed.without(is_constraint)
-    placed = soft.linear and (energy.walled or any(t.offset is not None for t in soft.terms))
+    placed = soft.linear and (
+        energy.extended_valued or any(t.offset is not None for t in soft.terms)
+    )
     starts = [by_data, fit(soft) if soft.terms and placed else base]
     return [x for x in starts if np.isfinite(value(energy, x))] or [base]
 

@@ -6,9 +6,9 @@ from typing import Any
 from jax import Array
 
 from jaxinv import potentials
-from jaxinv.model.energy import Term
+from jaxinv.energy.terms import Term
+from jaxinv.expressions.unknown import Unknown, as_parameter
 from jaxinv.model.factor import Factor
-from jaxinv.model.unknown import Unknown, as_parameter
 from jaxinv.operators import Function, Operator
 from jaxinv.support.checks import Shape, ShapeLike, as_shape
 from jaxinv.support.pytree import as_pytree_function
@@ -22,7 +22,7 @@ class Prior(Factor):
 
     def sample(self, key: Array, shape: ShapeLike) -> Array:
         """One draw: direct where a formula exists, and otherwise the end of a Markov chain."""
-        from jaxinv.sampling.priors import draw_from_prior
+        from jaxinv.priors.draws import draw_from_prior
 
         return draw_from_prior(self, key, as_shape(shape))
 

@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from jaxinv import potentials
-from jaxinv.model.energy import Term
+from jaxinv.energy.terms import Term
 from jaxinv.operators import Identity
 from jaxinv.priors.base import Prior
 from jaxinv.support.checks import Shape, as_inexact, fitted, is_traced

@@ -8,9 +8,9 @@ import numpy as np
 from jax import Array
 
 from jaxinv import potentials
-from jaxinv.linalg.whitening import Covariance, whiten_covariance, whiten_precision
-from jaxinv.model.energy import Term
-from jaxinv.model.unknown import Unknown, as_parameter
+from jaxinv.covariances.whitening import Covariance, whiten_covariance, whiten_precision
+from jaxinv.energy.terms import Term
+from jaxinv.expressions.unknown import Unknown, as_parameter
 from jaxinv.operators import Function, Identity, Operator
 from jaxinv.operators.linearity import applied
 from jaxinv.priors.base import Prior

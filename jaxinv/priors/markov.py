@@ -12,8 +12,8 @@ import numpy as np
 from jax import Array
 
 from jaxinv import potentials
-from jaxinv.model.energy import Term
-from jaxinv.model.unknown import Unknown
+from jaxinv.energy.terms import Term
+from jaxinv.expressions.unknown import Unknown
 from jaxinv.operators.graph import EdgeDifferences, GridDifferences
 from jaxinv.priors.base import Prior, as_alpha, penalty
 from jaxinv.priors.neighbourhoods import grid_offsets, weighted_edges

@@ -9,8 +9,8 @@ import numpy as np
 from jax import Array
 
 from jaxinv import potentials
-from jaxinv.model.energy import Term
-from jaxinv.model.unknown import Unknown
+from jaxinv.energy.terms import Term
+from jaxinv.expressions.unknown import Unknown
 from jaxinv.operators import Differences, Identity, Operator
 from jaxinv.operators.differences import BOUNDARIES
 from jaxinv.priors.base import Prior, as_alpha, penalty

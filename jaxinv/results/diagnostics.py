@@ -8,8 +8,8 @@ import numpy as np
 import scipy.special
 from jax import Array
 
-from jaxinv.model.energy import Energy
-from jaxinv.posterior import Posterior
+from jaxinv.energy.terms import Energy
+from jaxinv.model.posterior import Posterior
 from jaxinv.results.residuals import Misfit, misfit, worst_patch
 from jaxinv.statistics.summaries import Summary, simultaneous_chains
 
@@ -34,7 +34,7 @@ def _evaluate(
 ) -> tuple[Array | None, dict[int, Misfit]]:
     energy = energy.given(given)
     # Integration by parts leaves a term of its own at a wall.
-    virial = None if energy.walled else jnp.mean((x - origin) * energy.gradient(x))
+    virial = None if energy.extended_valued else jnp.mean((x - origin) * energy.gradient(x))
     misfits = {term.likelihood: misfit(term, x) for term in energy.terms}
     return virial, {index: found for index, found in misfits.items() if found}  # type: ignore[misc]
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from jax import Array
 
-from jaxinv.posterior import Posterior
+from jaxinv.model.posterior import Posterior
 from jaxinv.results.diagnostics import residuals
 from jaxinv.results.report import Report, report
 from jaxinv.statistics.summaries import Summary, simultaneous_chains
@@ -138,6 +138,6 @@ class CMEstimate(Summary):
 
     def save(self, path: str | os.PathLike) -> None:
         """Write the result and a record of its model to one file, for `jaxinv.load`."""
-        from jaxinv.files.estimates import save
+        from jaxinv.storage.estimates import save
 
         save(self, path)

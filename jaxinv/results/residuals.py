@@ -8,7 +8,7 @@ import scipy.special
 from jax import Array
 
 from jaxinv import potentials
-from jaxinv.model.energy import Term
+from jaxinv.energy.terms import Term
 
 _BLOCK_SIZES = 6
 _SLIGHT = 0.5

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from jaxinv.model.coordinates import Standardised, result_dtype
+from jaxinv.energy.coordinates import Standardised, result_dtype
 from jaxinv.statistics.summaries import Summary
 from jaxinv.support.precision import working_dtype
 

@@ -33,7 +33,7 @@ def batch_capacity(size: int) -> int:
 
 @jax.jit(donate_argnums=0)
 def stored(batches: Batches, index: int, sums: Array, squares: Array) -> Batches:
-    """With the batch whose sums come by lane: (lanes, chains, ...) and (lanes, ...)."""
+    """With the batch whose sums come by group: (groups, chains, ...) and (groups, ...)."""
     by_chain = sums.reshape(batches.sums.shape[1:])
     return Batches(batches.sums.at[index].set(by_chain), batches.squares + squares.sum(0))
 

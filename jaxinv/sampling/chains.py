@@ -1,4 +1,4 @@
-"""The compiled loop: a lane of chains takes steps and streams what it sees."""
+"""The compiled loop: a group of chains takes steps and streams what it sees."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxinv.model.energy import Energy
+from jaxinv.energy.terms import Energy
 from jaxinv.sampling.hyperparameters import update_hyperparameters
 from jaxinv.sampling.kernel import Kernel
 from jaxinv.sampling.streaming import Frame, Stream
@@ -17,7 +17,7 @@ _GOLDEN = 2654435769  # 2³² over the golden ratio: its multiples spread evenly
 
 
 class Sampler(NamedTuple):
-    """What all lanes share."""
+    """What all groups share."""
 
     kernel: Kernel
     tunable: Energy
@@ -25,7 +25,7 @@ class Sampler(NamedTuple):
     functions: dict[str, Callable[[Array], Array]]
 
 
-class Lane(NamedTuple):
+class Group(NamedTuple):
     """Several chains; `keys`, `states` and `given` have a first axis that runs over them."""
 
     keys: Array
@@ -56,7 +56,7 @@ def quantities(sampler: Sampler, states: Any, given: dict[str, Array]) -> dict[s
     return {"x": x, **given, **derived}
 
 
-def advance(shared: tuple[Sampler, dict[str, Frame], Schedule], lane: Lane) -> Lane:
+def advance(shared: tuple[Sampler, dict[str, Frame], Schedule], group: Group) -> Group:
     sampler, frames, schedule = shared
 
     def transition(time: Array, key: Array, state: Any, given: dict[str, Array]) -> tuple:
@@ -70,23 +70,23 @@ def advance(shared: tuple[Sampler, dict[str, Frame], Schedule], lane: Lane) -> L
             )
         return state, given, info
 
-    def iterate(count: Array, lane: Lane) -> Lane:
+    def iterate(count: Array, group: Group) -> Group:
         states, given, info = over_chains(
             lambda *chain: transition(schedule.time + count, *chain),
-            lane.keys,
-            lane.states,
-            lane.given,
+            group.keys,
+            group.states,
+            group.given,
         )
         streams = {
-            name: lane.streams[name].added(
+            name: group.streams[name].added(
                 values, frames[name], (schedule.draws + count) // schedule.strides[name]
             )
             for name, values in quantities(sampler, states, given).items()
         }
-        tallies = lane.tallies + jnp.stack([info.acceptance.sum(), info.diverged.sum()])
-        return Lane(lane.keys, states, given, streams, tallies)
+        tallies = group.tallies + jnp.stack([info.acceptance.sum(), info.diverged.sum()])
+        return Group(group.keys, states, given, streams, tallies)
 
-    return jax.lax.fori_loop(0, schedule.steps, iterate, lane)
+    return jax.lax.fori_loop(0, schedule.steps, iterate, group)
 
 
 def over_chains(function: Callable, keys: Array, *trees: Any) -> Any:
@@ -97,7 +97,7 @@ def over_chains(function: Callable, keys: Array, *trees: Any) -> Any:
     return jax.tree.map(lambda array: array[None], result)
 
 
-def observe(sampler: Sampler, lane: Lane) -> tuple[Array, ...]:
+def observe(sampler: Sampler, group: Group) -> tuple[Array, ...]:
     return over_chains(
-        lambda _, *chain: sampler.kernel.observe(*chain), lane.keys, lane.states, lane.given
+        lambda _, *chain: sampler.kernel.observe(*chain), group.keys, group.states, group.given
     )

@@ -8,17 +8,17 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxinv.model.coordinates import Standardised
-from jaxinv.model.energy import Energy, Term, is_bound, is_constraint
-from jaxinv.model.memory import require_memory, working_values
-from jaxinv.model.metrics import fourier_gain, is_small
+from jaxinv.energy.coordinates import Standardised
+from jaxinv.energy.memory import require_memory, working_values
+from jaxinv.energy.terms import Energy, Term, is_bound, is_constraint
 from jaxinv.optimisation.driver import ROUGH_ITERATIONS, ROUGH_TOLERANCE, find_minimum
 from jaxinv.optimisation.starts import allowed
+from jaxinv.preconditioners.structural import fourier_gain, is_small
 from jaxinv.sampling import local
 from jaxinv.sampling.batches import batch_capacity
 from jaxinv.sampling.chains import Sampler
+from jaxinv.sampling.devices import device_groups
 from jaxinv.sampling.ensemble import Ensemble
-from jaxinv.sampling.fleet import make_fleet
 from jaxinv.sampling.hmc import Hamiltonian
 from jaxinv.sampling.jumps import has_jumps
 from jaxinv.sampling.kernel import Kernel
@@ -144,11 +144,11 @@ def _ensemble(
 
 def _values_held(energy: Energy, request: Request) -> float:
     bins, counter = histogram_layout(energy.size)
-    lanes = make_fleet(request.chains, energy.size).lanes
+    groups = device_groups(request.chains, energy.size).groups
     per_chain = working_values(energy) / 2 + (batch_capacity(energy.size) + 2) * energy.size
-    histograms = lanes * energy.size * bins * counter.itemsize / 4
+    histograms = groups * energy.size * bins * counter.itemsize / 4
     held = request.chains * per_chain + histograms + 2 * request.keep * energy.size
-    return held if jax.default_backend() == "cpu" else held / lanes
+    return held if jax.default_backend() == "cpu" else held / groups
 
 
 class _Sampling:
@@ -185,8 +185,8 @@ class _Sampling:
         )
         if saved is not None:
             structure = jax.tree.structure(self._snapshot())
-            *_, kernel, frames, sums, lanes, time, counters = jax.tree.unflatten(structure, saved)
-            self.ensemble.restore((kernel, frames, lanes, time))
+            *_, kernel, frames, sums, groups, time, counters = jax.tree.unflatten(structure, saved)
+            self.ensemble.restore((kernel, frames, groups, time))
             self.phase.restore((sums, counters))
 
     def _cut_short(self, stage: str) -> None:
@@ -195,11 +195,11 @@ class _Sampling:
 
     def _snapshot(self) -> Any:
         """`files.unfinished` reads the draws out of this, so their order is part of the format."""
-        model, (kernel, frames, lanes, time) = self.model, self.ensemble.snapshot()
+        model, (kernel, frames, groups, time) = self.model, self.ensemble.snapshot()
         sums, counters = self.phase.snapshot()
         units = np.array([model.unit, *model.parameter_units.values()])
         warm = isinstance(self.phase, Run)
-        return model.origin, warm, units, kernel, frames, sums, lanes, time, counters
+        return model.origin, warm, units, kernel, frames, sums, groups, time, counters
 
     def _offer(self, final: bool = False) -> None:
         if self.store:
@@ -214,7 +214,7 @@ class _Sampling:
         return self.phase
 
     def sample(self, run: Run) -> str | None:
-        gathered = self.ensemble.fleet.lanes * self.model.exact.size
+        gathered = self.ensemble.devices.groups * self.model.exact.size
         with self.clock.reserving(_SECONDS_TO_FINISH + _SECONDS_TO_FINISH_EACH * gathered):
             stop = run.sample(self.clock, self._offer)
         self._offer(True)

@@ -9,8 +9,8 @@ import jax
 import numpy as np
 
 from jaxinv.sampling import chains
-from jaxinv.sampling.chains import Lane, Sampler, Schedule
-from jaxinv.sampling.fleet import make_fleet
+from jaxinv.sampling.chains import Group, Sampler, Schedule
+from jaxinv.sampling.devices import device_groups
 from jaxinv.sampling.streaming import Frame, Stream
 from jaxinv.support.clock import Clock
 
@@ -18,23 +18,23 @@ _TRACE_LENGTH = 8192
 """The most draws that are kept of a hyperparameter, or of another single number."""
 
 
-def _quantities(sampler: Sampler, lane: Lane) -> dict[str, jax.Array]:
-    return chains.quantities(sampler, lane.states, lane.given)
+def _quantities(sampler: Sampler, group: Group) -> dict[str, jax.Array]:
+    return chains.quantities(sampler, group.states, group.given)
 
 
-def _emptied(_: None, lane: Lane) -> Lane:
-    streams = {name: stream.emptied() for name, stream in lane.streams.items()}
-    return lane._replace(streams=streams, tallies=jax.numpy.zeros_like(lane.tallies))
+def _emptied(_: None, group: Group) -> Group:
+    streams = {name: stream.emptied() for name, stream in group.streams.items()}
+    return group._replace(streams=streams, tallies=jax.numpy.zeros_like(group.tallies))
 
 
 def _start(
     slots: tuple[tuple[str, int], ...], sampler: Sampler, start: tuple[Any, Any, Any]
-) -> Lane:
+) -> Group:
     keys, x, given = start
     states = chains.over_chains(sampler.kernel.init, keys, x)
     values = chains.quantities(sampler, states, given)
     streams = {name: Stream.empty(values[name], count) for name, count in slots}
-    return Lane(keys, states, given, streams, jax.numpy.zeros(2))
+    return Group(keys, states, given, streams, jax.numpy.zeros(2))
 
 
 @functools.cache
@@ -53,7 +53,7 @@ class Ensemble:
     ) -> None:
         self.sampler = sampler
         self.chains, self.shape = len(starts), starts.shape[1:]
-        self.fleet = make_fleet(self.chains, starts[0].size)
+        self.devices = device_groups(self.chains, starts[0].size)
         self.time = 0
         self._keys = rng.integers(2**32, size=(self.chains, 2), dtype=np.uint32)
         self._keep = keep
@@ -63,7 +63,7 @@ class Ensemble:
 
     def restart(self, x: np.ndarray, given: dict[str, np.ndarray]) -> None:
         """Put the chains at x, in states made by the present kernel."""
-        self.lanes = None
+        self.groups = None
         one = jax.ShapeDtypeStruct(self.shape, x.dtype)
         shapes = {
             name: jax.eval_shape(lambda x, f=f: f(x), one).shape
@@ -82,43 +82,43 @@ class Ensemble:
         self.slots = {
             name: count // self.chains for name, count in (wanted | {"x": self._keep}).items()
         }
-        by_lane = jax.tree.map(
-            lambda a: a.reshape(self.fleet.lanes, -1, *a.shape[1:]), (self._keys, x, given)
+        by_group = jax.tree.map(
+            lambda a: a.reshape(self.devices.groups, -1, *a.shape[1:]), (self._keys, x, given)
         )
         starter = _starter(tuple(sorted(self.slots.items())))
-        self.lanes = self.fleet.map(starter, self.sampler, self.fleet.scatter(by_lane))
+        self.groups = self.devices.map(starter, self.sampler, self.devices.scatter(by_group))
 
     def snapshot(self) -> Any:
         """A tree of everything that changes."""
-        lanes = self.fleet.gather(lambda lane: lane, self.lanes)
-        return self.sampler.kernel, self.frames, lanes, self.time
+        groups = self.devices.gather(lambda group: group, self.groups)
+        return self.sampler.kernel, self.frames, groups, self.time
 
     def restore(self, snapshot: Any) -> None:
-        *shared, lanes, time = snapshot
+        *shared, groups, time = snapshot
         kernel, self.frames = jax.tree.map(jax.numpy.array, shared)
         self.sampler = self.sampler._replace(kernel=kernel)
-        self.lanes, self.time = self.fleet.scatter(lanes), int(time)
+        self.groups, self.time = self.devices.scatter(groups), int(time)
 
     def advance(self, steps: int, draws: int = 0, strides: dict[str, int] | None = None) -> Any:
         strides = strides or dict.fromkeys(self.frames, 1)
         schedule = jax.tree.map(np.int32, Schedule(self.time, draws, steps, strides))
         self.update(chains.advance, (self.sampler, self.frames, schedule))
         self.time += steps
-        return self.lanes
+        return self.groups
 
     def plan(self, clock: Clock, most: int) -> int:
-        return int(self.fleet.agree(clock.plan(most)))
+        return int(self.devices.agree(clock.plan(most)))
 
     def update(self, function: Callable, shared: Any = None) -> None:
-        self.lanes = self.fleet.map(function, shared, self.lanes, donate=True)
+        self.groups = self.devices.map(function, shared, self.groups, donate=True)
 
     def forget(self) -> None:
         """Empty the streams."""
         self.update(_emptied)
 
     def _by_chain(self, function: Callable) -> Any:
-        results = self.fleet.map(function, self.sampler, self.lanes)
-        stacked = self.fleet.gather(lambda result: result, results)
+        results = self.devices.map(function, self.sampler, self.groups)
+        stacked = self.devices.gather(lambda result: result, results)
         return jax.tree.map(lambda a: np.asarray(a).reshape(self.chains, *a.shape[2:]), stacked)
 
     def quantities(self) -> dict[str, np.ndarray]:
@@ -128,4 +128,4 @@ class Ensemble:
         return self._by_chain(chains.observe)
 
     def tallies(self) -> np.ndarray:
-        return self.fleet.total(lambda lane: lane.tallies, self.lanes).astype(float)
+        return self.devices.total(lambda group: group.tallies, self.groups).astype(float)

@@ -13,10 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxinv.model.energy import Energy, is_bound, total
-from jaxinv.model.metrics import FourierMetric, Metric, structural_metric, with_scales
-from jaxinv.operators.convolution import to_fourier
+from jaxinv.energy.terms import Energy, is_bound, total
+from jaxinv.linalg.fourier import to_fourier
 from jaxinv.potentials import squared_modulus
+from jaxinv.preconditioners.structural import FourierMetric, Metric, structural_metric, with_scales
 from jaxinv.sampling.kernel import Hyperparameters, Info, Kernel, jittered_steps
 from jaxinv.sampling.walls import SoftWalls
 

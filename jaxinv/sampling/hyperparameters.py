@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxinv.model.energy import Energy, Term
+from jaxinv.energy.terms import Energy, Term
 from jaxinv.sampling.kernel import Hyperparameters
 
 _PROPOSALS = 6

@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxinv.model.conditionals import conditional_change, is_local, likely_moves, pieces
-from jaxinv.model.energy import Energy, total
+from jaxinv.energy.conditionals import conditional_change, is_local, likely_moves, pieces
+from jaxinv.energy.terms import Energy, total
 from jaxinv.support.hashing import hashed_uniform, nth_seeds
 
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxinv.model.energy import Energy
+from jaxinv.energy.terms import Energy
 
 Hyperparameters = Mapping[str, Any]
 

@@ -20,10 +20,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxinv.energy.conditionals import colouring, conditional_change, is_local, pieces
+from jaxinv.energy.terms import Energy, Term, total
+from jaxinv.energy.widths import signs, wall_precision
 from jaxinv.linalg.eigenvalues import eigenvalue_bound
-from jaxinv.model.conditionals import colouring, conditional_change, is_local, pieces
-from jaxinv.model.energy import Energy, Term, total
-from jaxinv.model.widths import signs, wall_precision
 from jaxinv.operators import Identity
 from jaxinv.potentials import Square
 from jaxinv.sampling.jumps import has_jumps, jumped
@@ -133,7 +133,7 @@ class Local(Kernel):
         def sweep(count: Array, carry: tuple) -> tuple:
             x, partners, _ = carry
             gradients = (
-                _unit(term) * slope + term.stiffness(v - self.centre)
+                _unit(term) * slope + term.gauss_newton_product(v - self.centre)
                 for term, slope, v in zip(terms, self.slopes, partners, strict=True)
             )
             pull = -functools.reduce(jnp.add, gradients)
@@ -183,7 +183,9 @@ def _proposal(
     """
     found = pieces(local, x)
     # The centre may depend on anything but the pixel itself.
-    force = total(piece.force(mean - x, _ROUNDING * jnp.sqrt(variance)) for piece in found)
+    force = total(
+        piece.smoothed_gradient(mean - x, _ROUNDING * jnp.sqrt(variance)) for piece in found
+    )
     if any(term.potential.smooth or term.potential.domain for term in local.terms):
         # A kink's force is bounded, but these may be steep. Any may cancel the quadratic pull.
         limit = _MOST_DRIFT * jax.lax.rsqrt(variance)
@@ -206,15 +208,15 @@ def diagonal_bound(term: Term) -> Array:
     """A diagonal that the Hessian of a quadratic term does not exceed."""
     shape = term.operator.input_shape
     if term.operator.nonnegative or term.operator.pointwise:
-        return jnp.maximum(term.stiffness(jnp.ones(shape)), 0)
-    if term.operator.under_spectrum:
+        return jnp.maximum(term.gauss_newton_product(jnp.ones(shape)), 0)
+    if term.operator.has_fourier_majorant:
         return (
             term.curvature.max()
             * term.operator.gram_spectrum(
                 tuple(2 * n for n in shape) if not term.operator.circulant else shape
             ).max()
         )
-    return eigenvalue_bound(term.stiffness, lambda x: x, shape, steps=40)
+    return eigenvalue_bound(term.gauss_newton_product, lambda x: x, shape, steps=40)
 
 
 def _local_curvature(local: Energy, x: Array) -> Array:
@@ -244,9 +246,12 @@ def _prepared(quadratic: Energy, local: Energy, x: Array) -> tuple[tuple, tuple,
     usual = jnp.exp(jnp.log(whole).mean(where=whole > 0))
     least = jnp.where(whole > 0, 1e-3 * whole, jnp.nan_to_num(usual, nan=1))
     redraws = jnp.array(True)
-    if not local.walled and not any(term.operator.pointwise for term in terms):
+    if not local.extended_valued and not any(term.operator.pointwise for term in terms):
         probe = signs(0, x)
-        redraws = jnp.mean(probe * quadratic.stiffness(probe) / jnp.maximum(whole, least)) > _STIFF
+        redraws = (
+            jnp.mean(probe * quadratic.gauss_newton_product(probe) / jnp.maximum(whole, least))
+            > _STIFF
+        )
     return (
         tuple(jnp.maximum(b, least) / _unit(term) for term, b in zip(terms, bounds, strict=True)),
         tuple(term.gradient(x) / _unit(term) for term in terms),

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxinv.sampling.batches import Batches, Moments, batch_capacity, merged, moments, stored
-from jaxinv.sampling.chains import Lane
+from jaxinv.sampling.chains import Group
 from jaxinv.sampling.ensemble import Ensemble
 from jaxinv.sampling.streaming import Frame
 from jaxinv.sampling.verdict import Verdict, judge, required_ess
@@ -34,16 +34,16 @@ class Goal(NamedTuple):
     """Whether to go on even when the goal is not in sight."""
 
 
-def _next_batch(_: None, lane: Lane) -> Lane:
-    return lane._replace(streams={name: s.next_batch() for name, s in lane.streams.items()})
+def _next_batch(_: None, group: Group) -> Group:
+    return group._replace(streams={name: s.next_batch() for name, s in group.streams.items()})
 
 
-def _widened(_: None, lane: Lane) -> Lane:
-    return lane._replace(streams={name: s.widened() for name, s in lane.streams.items()})
+def _widened(_: None, group: Group) -> Group:
+    return group._replace(streams={name: s.widened() for name, s in group.streams.items()})
 
 
-def _thinned(name: str, _: None, lane: Lane) -> Lane:
-    return lane._replace(streams=lane.streams | {name: lane.streams[name].thinned()})
+def _thinned(name: str, _: None, group: Group) -> Group:
+    return group._replace(streams=group.streams | {name: group.streams[name].thinned()})
 
 
 @functools.cache
@@ -96,14 +96,14 @@ class Run:
             < (self.draws + steps) * self.ensemble.chains
         ):
             self.ensemble.update(_widened)
-        lanes = self.ensemble.advance(steps, self.draws, self.strides)
+        groups = self.ensemble.advance(steps, self.draws, self.strides)
         self.draws += steps
-        return lanes
+        return groups
 
     def _store(self) -> None:
         ensemble = self.ensemble
         for name, batches in self.batches.items():
-            parts = ensemble.fleet.gather(lambda lane: lane.streams[name][:2], ensemble.lanes)  # noqa: B023
+            parts = ensemble.devices.gather(lambda group: group.streams[name][:2], ensemble.groups)  # noqa: B023
             self.batches[name] = stored(batches, self.full, *parts)
 
     def _close_batch(self) -> None:
@@ -186,14 +186,14 @@ class Run:
         return {name: self._summary(name, found[name]) for name in found}, shortfall
 
     def _summary(self, name: str, found: Moments) -> Summary:
-        ensemble, fleet = self.ensemble, self.ensemble.fleet
+        ensemble, devices = self.ensemble, self.ensemble.devices
 
-        def extremes_and_draws(lane: Lane) -> tuple:
-            stream = lane.streams[name]
+        def extremes_and_draws(group: Group) -> tuple:
+            stream = group.streams[name]
             return stream.least, stream.most, stream.kept
 
-        counts = fleet.total(lambda lane: lane.streams[name].counts, ensemble.lanes)
-        least, most, kept = fleet.gather(extremes_and_draws, ensemble.lanes)
+        counts = devices.total(lambda group: group.streams[name].counts, ensemble.groups)
+        least, most, kept = devices.gather(extremes_and_draws, ensemble.groups)
         filled = self.draws // self.strides[name]
         return summary_of(ensemble.frames[name], found, counts, least, most, kept, filled)
 
@@ -201,7 +201,7 @@ class Run:
 def summary_of(
     frame: Frame, found: Moments, counts: Any, least: Any, most: Any, kept: Any, filled: int
 ) -> Summary:
-    """From one quantity's streams, all but `counts` stacked by lane, with `filled` kept draws."""
+    """From one quantity's streams, all but `counts` stacked by group, with `filled` kept draws."""
     origin, scale = map(np.asarray, frame)
     least, most = np.asarray(least).min(0), np.asarray(most).max(0)
     kept = np.asarray(kept)[:, :filled].swapaxes(1, 2)

@@ -8,11 +8,11 @@ import numpy as np
 import scipy.ndimage
 from jax import Array
 
-from jaxinv.model.energy import Energy
-from jaxinv.model.metrics import Metric, structural_metric
-from jaxinv.model.widths import precisions
+from jaxinv.energy.terms import Energy
+from jaxinv.energy.widths import precisions
 from jaxinv.optimisation.driver import rough_minimum
 from jaxinv.optimisation.starts import natural_starts, value
+from jaxinv.preconditioners.structural import Metric, structural_metric
 from jaxinv.support.clock import Clock
 
 _OVERDISPERSION = 1.3
@@ -29,7 +29,7 @@ _CHEAP_CROSSING = 7.0
 
 def _allowed(energy: Energy, origin: np.ndarray, step: np.ndarray) -> np.ndarray:
     """origin + step, mirrored at the bounds, and shortened until U is finite there."""
-    if not energy.opaque and not energy.walled:
+    if not energy.black_box and not energy.extended_valued:
         return origin + step
     lower, upper = map(np.asarray, jax.jit(Energy.bounds)(energy))
     for halvings in range(20):

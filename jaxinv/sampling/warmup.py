@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxinv.model.energy import Energy
+from jaxinv.energy.terms import Energy
 from jaxinv.sampling.chains import jitter
 from jaxinv.sampling.ensemble import Ensemble
 from jaxinv.sampling.kernel import Kernel

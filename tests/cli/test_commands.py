@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from jaxinv.cli import main
 from jaxinv.cli.ct import chosen_views
-from jaxinv.files.outputs import NAMES, write_outputs
+from jaxinv.cli.outputs import NAMES, write_outputs
 from tests.operators.ellipses import HEAD, line_integrals, picture
 
 # Of even size and lopsided, so that a flip or a shifted frame shows.

@@ -14,17 +14,17 @@ import numpy as np
 import pytest
 
 import jaxinv as ji
-from jaxinv.files import archive, checkpoints
-from jaxinv.files.checkpoints import Checkpoint
 from jaxinv.sampling.driver import Request
 from jaxinv.sampling.warmup import WarmUp
+from jaxinv.storage import archive, checkpoints
+from jaxinv.storage.checkpoints import Checkpoint
 from tests.fits import KEY, assert_same_run, assert_same_summary, fit, model
 
 KILLED_WHILE_WRITING = """
 import itertools, os, signal, sys
 import numpy as np
 import jaxinv as ji
-from jaxinv.files import checkpoints
+from jaxinv.storage import checkpoints
 from tests.fits import KEY, model
 
 checkpoints._LEAST_SECONDS = checkpoints._WORK_PER_SAVE = 0

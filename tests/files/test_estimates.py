@@ -9,8 +9,8 @@ import pytest
 
 import jaxinv as ji
 from bench.calibration import PSF
-from jaxinv.files import archive
-from jaxinv.files.records import record
+from jaxinv.storage import archive
+from jaxinv.storage.records import record
 from tests.fits import assert_same_run, fit, made_up, model, summary_of
 
 FIXTURE = Path(__file__).with_name("format_1.jaxinv")

@@ -11,8 +11,8 @@ import pytest
 import scipy.io
 import tifffile
 
-from jaxinv.files.images import read_image
-from jaxinv.files.stored import FileError
+from jaxinv.readers.headers import FileError
+from jaxinv.readers.sources import read_image
 
 RGB = np.random.default_rng(0).integers(0, 256, (13, 18, 3), np.uint8)
 GREY = RGB[..., 0].copy()

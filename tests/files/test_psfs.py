@@ -4,8 +4,8 @@ import pytest
 import scipy.io
 import scipy.ndimage
 
-from jaxinv.files.psfs import read_psf
-from jaxinv.files.stored import FileError
+from jaxinv.readers.headers import FileError
+from jaxinv.readers.psfs import read_psf
 
 POINT = np.zeros((41, 41))
 POINT[20, 20] = 1

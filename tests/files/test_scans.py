@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 import scipy.io
 
-from jaxinv.files.scans import read_degrees, read_scan, without_stuck_bins
-from jaxinv.files.stored import FileError
+from jaxinv.readers.headers import FileError
+from jaxinv.readers.scans import read_degrees, read_scan, without_stuck_bins
 from tests.files.test_images import matlab73
 from tests.operators.ellipses import HEAD, line_integrals
 

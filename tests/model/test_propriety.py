@@ -4,10 +4,10 @@ import pytest
 import scipy.sparse
 
 import jaxinv as ji
-from jaxinv.model.propriety import require_proper
+from jaxinv.energy.propriety import require_proper
 from jaxinv.operators import Convolution, Differences, Fourier, Function, Identity, Mask, Matrix
 from jaxinv.priors import L1, Box, Cauchy, MarkovField, Positive, Smoothness, TotalVariation
-from jaxinv.statistics.moments import marginal_tails
+from jaxinv.statistics.tails import marginal_tails
 
 KEY = jax.random.key(0)
 N = 300

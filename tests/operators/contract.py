@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 from jaxinv.linalg.cosines import cosine_spectrum, to_cosines
-from jaxinv.operators.convolution import fast_grid, from_fourier, to_fourier
+from jaxinv.linalg.fourier import fast_grid, from_fourier, to_fourier
 
 
 def noise(rng, shape, is_complex=False):
@@ -46,13 +46,15 @@ def check_contract(A):
         assert matrix.min() >= -1e-6 * size
     if A.rank is not None:
         assert A.rank == np.linalg.matrix_rank(matrix.astype(complex), 1e-5 * size)
-    if A.reflective:
+    if A.dct_diagonal:
         basis = dense(to_cosines, A.input_shape)
-        spectrum = np.broadcast_to(cosine_spectrum(A), A.input_shape).ravel()
+        spectrum = np.broadcast_to(
+            cosine_spectrum(A.gram_spectrum, A.input_shape), A.input_shape
+        ).ravel()
         np.testing.assert_allclose(
             basis.T * spectrum @ basis / len(basis), gram, atol=1e-4 * np.abs(gram).max() + 1e-30
         )
-    if A.under_spectrum:
+    if A.has_fourier_majorant:
         grid = A.input_shape if A.circulant else fast_grid(A.input_shape)
         spectrum = A.gram_spectrum(grid)
         bound = dense(

@@ -53,7 +53,7 @@ def test_psf_longer_than_the_image(boundary):
 
 
 @pytest.mark.parametrize(
-    ("psf", "shape", "reflective"),
+    ("psf", "shape", "dct_diagonal"),
     [
         (np.outer([1, 2, 1], [1, 3, 4, 3, 1]), (6, 7), True),
         (np.ones((9, 1, 3)), (3, 4, 5), True),
@@ -62,9 +62,9 @@ def test_psf_longer_than_the_image(boundary):
         (np.eye(3), (6, 7), False),
     ],
 )
-def test_cosines_diagonalise_a_symmetric_blur_that_reflects(psf, shape, reflective):
+def test_cosines_diagonalise_a_symmetric_blur_that_reflects(psf, shape, dct_diagonal):
     blur = op.Convolution(psf, shape, boundary="reflect")
-    assert blur.reflective == reflective
+    assert blur.dct_diagonal == dct_diagonal
     check_contract(blur)
 
 
@@ -110,7 +110,7 @@ def test_links_and_colours_describe_the_matrix(A, grouped):
         for column in matrix.T
     ]
     change = 0
-    for values, slopes in jax.jit(lambda x: [link[:2] for link in A.links(x, grouped)])(x):
+    for values, slopes in jax.jit(lambda x: [link[:2] for link in A.stencil(x, grouped)])(x):
         moved = [v + s for v, s in zip(values, slopes, strict=True)]
         change += energies(moved if grouped else moved[0])
         change -= energies(values if grouped else values[0])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from jaxinv import operators as op
-from jaxinv.operators.scatter import scattered_in_any_order
+from jaxinv.operators.tomography.scatter import scattered_in_any_order
 from tests.operators.contract import check_contract
 from tests.operators.ellipses import HEAD, line_integrals, picture
 

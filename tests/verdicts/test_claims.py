@@ -10,7 +10,7 @@ import scipy.ndimage
 
 import jaxinv as ji
 from jaxinv import likelihoods, operators, priors
-from jaxinv.operators.base import Link
+from jaxinv.operators.base import Tap
 from tests.operators.contract import dense
 
 KEY = jax.random.key(0)
@@ -44,16 +44,16 @@ def posterior_of(A):
         (jnp.fft.fft, {}, "complex_output"),
         (jnp.cumsum, {"apply_adjoint": lambda _, y: jnp.cumsum(y)}, "apply_adjoint"),
         (jnp.cumsum, {"circulant": True}, "circulant"),
-        (jnp.cumsum, {"reflective": True}, "reflective"),
+        (jnp.cumsum, {"dct_diagonal": True}, "dct_diagonal"),
         (jnp.cumsum, {"pointwise": True}, "pointwise"),
         (
             jnp.cumsum,
-            {"under_spectrum": True, "gram_spectrum": lambda *_: jnp.ones(())},
-            "under_spectrum",
+            {"has_fourier_majorant": True, "gram_spectrum": lambda *_: jnp.ones(())},
+            "has_fourier_majorant",
         ),
         (lambda x: x - 0.1 * jnp.roll(x, 1), {"nonnegative": True}, "nonnegative"),
         (lambda x: x - x.mean(), {"rank": N // 2}, "rank"),
-        (jnp.cumsum, {"links": lambda _, x, grouped: [Link((x,), (1.0,))]}, "links"),
+        (jnp.cumsum, {"stencil": lambda _, x, grouped: [Tap((x,), (1.0,))]}, "stencil"),
     ],
 )
 def test_a_false_claim_is_refused_by_name(function, claims, name):
@@ -114,8 +114,8 @@ def test_a_changed_psf_acts_on_the_blur_and_on_its_structure():
     blur = operators.Convolution([1, 2, 1], N, boundary="reflect")
     changed = eqx.tree_at(lambda A: A.psf, blur, other)
     np.testing.assert_allclose(changed(x), scipy.ndimage.convolve(x, other), atol=1e-5)
-    assert blur.nonnegative and blur.reflective
-    assert not changed.nonnegative and not changed.reflective
+    assert blur.nonnegative and blur.dct_diagonal
+    assert not changed.nonnegative and not changed.dct_diagonal
     expected = [scipy.ndimage.convolve(x, unit) @ x for unit in np.eye(3)]
     np.testing.assert_allclose(jax.grad(lambda A: A(x) @ x)(blur).psf, expected, rtol=1e-4)
 

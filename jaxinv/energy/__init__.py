@@ -1,0 +1,1 @@
+"""The form in which solvers see every model, and what can be read off it."""

@@ -1,0 +1,296 @@
+"""Whether a density can be normalised: no direction may be left open by every term.
+
+The checks read the operators' structure on the host, and refuse only what they can prove.
+"""
+
+import functools
+import math
+from collections.abc import Iterable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy
+from jax import Array
+
+from jaxinv.energy.terms import Energy, Term, is_bound
+from jaxinv.operators import Convolution, Diagonal, Differences, Matrix, Operator
+from jaxinv.operators.base import Composition
+from jaxinv.operators.explicit import HostMatrix, as_dense, host_matrix, stored_matrix
+from jaxinv.operators.graph import EdgeDifferences, GridDifferences, adjacency
+from jaxinv.operators.parts import OnParts
+
+SMALL = 256
+"""Up to this many unknowns, every direction is examined."""
+_MOST_ELEMENTS = 2**24
+
+_CURE = (
+    "Add data or a prior that sees it: boundary='zero', a wide priors.Gaussian(sd=...), or a "
+    "finite priors.Box."
+)
+
+
+def counted(term: Term) -> np.ndarray:
+    """Which outputs enter the term; one truth value if all do."""
+    if term.weight is None:
+        return np.array(True)
+    return np.broadcast_to(np.asarray(term.weight) > 0, term.operator.output_shape)
+
+
+def counted_outputs(term: Term) -> np.ndarray:
+    """`counted`, for each element of the flattened output."""
+    return np.broadcast_to(counted(term), term.operator.output_shape).ravel()
+
+
+@jax.jit
+def _touched(operator: Operator, outputs: Array) -> Array:
+    return jnp.abs(operator.adjoint(outputs))
+
+
+@functools.singledispatch
+def reached(operator: Operator, outputs: np.ndarray) -> np.ndarray:
+    """Which inputs enter any of the marked outputs; where in doubt, they do."""
+    outputs = np.broadcast_to(outputs, operator.output_shape)
+    if (matrix := stored_matrix(operator)) is not None:
+        return (abs(matrix).T @ outputs.ravel() > 0).reshape(operator.input_shape)
+    weights = np.random.default_rng(0).uniform(1, 2, outputs.shape)  # so that nothing cancels
+    return np.asarray(_touched(operator, outputs * weights)) != 0
+
+
+@reached.register
+def _(operator: Composition, outputs: np.ndarray) -> np.ndarray:
+    return reached(operator.inner, reached(operator.outer, outputs))
+
+
+@reached.register
+def _(operator: OnParts, outputs: np.ndarray) -> np.ndarray:
+    return np.stack([reached(operator.operator, outputs)] * 2)
+
+
+@reached.register
+def _(operator: Convolution, outputs: np.ndarray) -> np.ndarray:
+    support = np.asarray(operator.psf) != 0
+    centred = support[tuple(k // 2 for k in support.shape)] and operator.boundary != "valid"
+    if centred and outputs.all():
+        return np.ones(operator.input_shape, bool)
+    # Counting the paths tells a faint tail of the PSF from the FFT's rounding.
+    paths = Convolution(support, operator.input_shape, boundary=operator.boundary)
+    return np.asarray(_touched(paths, np.broadcast_to(outputs, operator.output_shape))) > 0.5
+
+
+def host_bounds(energy: Energy) -> tuple[np.ndarray, np.ndarray]:
+    """Where x is bounded below, and where above."""
+    below, above = np.zeros((2, *energy.shape), bool)
+    for term in filter(is_bound, energy.terms):
+        lower, upper = map(np.asarray, term.potential.support)  # type: ignore[arg-type]
+        below, above = below | np.isfinite(lower), above | np.isfinite(upper)
+    return below, above
+
+
+def unseen(terms: Iterable[Term], candidates: np.ndarray) -> np.ndarray:
+    """Those of the candidate unknowns that enter none of the terms."""
+    for term in terms:
+        if candidates.any():
+            candidates = candidates & ~reached(term.operator, counted(term))
+    return candidates
+
+
+def counted_rows(term: Term) -> np.ndarray:
+    """The dense, real rows of the outputs that enter the term."""
+    kept = counted_outputs(term)
+    rows = as_dense(host_matrix(term.operator))[kept]
+    return np.concatenate([rows.real, rows.imag]) if np.iscomplexobj(rows) else rows
+
+
+def is_small(energy: Energy) -> bool:
+    outputs = sum(math.prod(term.operator.output_shape) for term in energy.terms)
+    return energy.size <= SMALL and outputs * energy.size <= _MOST_ELEMENTS
+
+
+def null_space(rows: np.ndarray, tolerance: float) -> np.ndarray:
+    """Orthonormal columns that span the directions in which `rows` gain at most `tolerance`."""
+    padded = np.concatenate([rows, np.zeros((rows.shape[1],) * 2)])
+    _, gains, directions = np.linalg.svd(padded, full_matrices=False)
+    return directions[gains <= tolerance].T
+
+
+def exact_null_space(rows: np.ndarray) -> np.ndarray:
+    """The directions that `rows` miss outright, whatever the units of rows and columns."""
+    rows = rows / np.abs(rows).max(1, keepdims=True, initial=1e-300)
+    sizes = np.abs(rows).max(0, initial=0)
+    sizes[sizes == 0] = 1
+    return null_space(rows / sizes, 1e-15 * math.sqrt(rows.size)) / sizes[:, None]
+
+
+def _flat(size: int) -> HostMatrix:
+    return np.ones((size, 1))
+
+
+@functools.singledispatch
+def _left_open(operator: Operator) -> HostMatrix | None:
+    """Columns that span the operator's null space, if its structure tells them."""
+    size = math.prod(operator.input_shape)
+    return np.zeros((size, 0)) if operator.rank == size else None
+
+
+@_left_open.register
+def _(operator: Matrix) -> None:
+    return None  # its rank costs a decomposition
+
+
+@_left_open.register
+def _(operator: Differences | GridDifferences) -> HostMatrix:
+    size = math.prod(operator.input_shape)
+    return np.vander(np.linspace(-1, 1, size), size - operator.rank, increasing=True)
+
+
+@_left_open.register
+def _(operator: EdgeDifferences) -> HostMatrix:
+    size = math.prod(operator.input_shape)
+    if operator.components == 1:
+        return _flat(size)
+    graph = adjacency(np.asarray(operator.edges), size)
+    labels = scipy.sparse.csgraph.connected_components(graph)[1]
+    return scipy.sparse.csc_array((np.ones(size), (np.arange(size), labels)))
+
+
+@_left_open.register
+def _(operator: Composition) -> HostMatrix | None:
+    outer = operator.outer
+    if isinstance(outer, Diagonal):
+        return _left_open(operator.inner) if np.asarray(outer.weights).all() else None
+    lost = _left_open(outer)
+    return _left_open(operator.inner) if lost is not None and not lost.shape[1] else None
+
+
+@_left_open.register
+def _(operator: OnParts) -> HostMatrix | None:
+    basis = _left_open(operator.operator)
+    if basis is None:
+        return None
+    return scipy.sparse.block_diag([scipy.sparse.csc_array(basis)] * 2, "csc")
+
+
+@jax.jit
+def _responses(operator: Operator, inputs: Array) -> Array:
+    outputs = jax.lax.map(lambda x: operator(x.reshape(operator.input_shape)).ravel(), inputs.T).T
+    return jnp.stack([outputs.real, outputs.imag]) if jnp.iscomplexobj(outputs) else outputs[None]
+
+
+def _sight(term: Term, basis: np.ndarray) -> np.ndarray:
+    """The term's response to each column, in units of its rounding error."""
+    kept = counted_outputs(term)
+    eps = 4 * np.finfo(jax.dtypes.canonicalize_dtype(float)).eps
+    if (matrix := stored_matrix(term.operator)) is not None:
+        rounding = eps * (abs(matrix) @ np.abs(basis)).max(1, keepdims=True)
+        return (matrix @ basis / np.maximum(rounding, 1e-300))[kept] / math.sqrt(max(kept.sum(), 1))
+    # Rough and smooth noise show the operator's largest gain, to which rounding is proportional.
+    noise = np.random.default_rng(0).standard_normal((len(basis), 2))
+    smooth = np.cumsum(noise[:, 1] - noise[:, 1].mean())
+    noise[:, 1] = smooth / (np.abs(smooth).max() or 1)
+    probes = np.hstack([basis, noise * np.abs(basis).max()])
+    outputs = np.asarray(_responses(term.operator, probes), float)
+    rounding = eps * np.linalg.norm(outputs.reshape(-1, probes.shape[1]), axis=0).max()
+    return outputs[:, kept, :-2].reshape(-1, basis.shape[1]) / max(rounding, 1e-300)
+
+
+def _sees_level(term: Term) -> bool:
+    """Whether the term plainly sees a constant added to x."""
+    arrays = map(np.asarray, jax.tree.leaves((counted(term), term.operator)))
+    return term.operator.nonnegative and all(array.any() for array in arrays)
+
+
+def _escapes(directions: np.ndarray, below: np.ndarray, above: np.ndarray) -> bool:
+    """Whether some combination of these columns can be followed for ever within the bounds."""
+    if not directions.shape[1]:
+        return False
+    directions = np.linalg.qr(directions)[0]
+    inward = np.concatenate([directions[below.ravel()], -directions[above.ravel()]])
+    if null_space(inward, 1e-6).size:
+        return True
+    if directions.shape[1] == 1:
+        return bool(inward.min() > -1e-9 or inward.max() < 1e-9)
+    found = scipy.optimize.linprog(
+        -inward.sum(0), A_ub=-inward, b_ub=np.zeros(len(inward)), bounds=(-1, 1)
+    )
+    return bool(found.success and found.fun < -1e-4)
+
+
+def _has_blind_frequency(terms: tuple[Term, ...]) -> bool:
+    """Whether periodic blurs, and nothing else, all have one exact zero in their spectra."""
+    blind = np.array(True)
+    for term in terms:
+        blur = term.operator
+        if not (isinstance(blur, Convolution) and blur.circulant):
+            return False
+        psf, kernel = np.asarray(blur.psf, float), np.zeros(blur.grid)
+        places = (np.arange(k) % n for k, n in zip(psf.shape, blur.grid, strict=True))
+        np.add.at(kernel, np.ix_(*places), psf)
+        blind = blind & (np.abs(scipy.fft.rfftn(kernel)) <= 1e-16 * np.abs(psf).sum())
+    return bool(blind.any())
+
+
+def _open_direction(energy: Energy) -> str | None:
+    """Words for a change of x that no term notices, if one is found."""
+    terms = energy.without(is_bound).terms
+    if not all(term.operator.linear for term in terms):
+        return None
+    below, above = host_bounds(energy)
+    if (below & above).all():
+        return None
+    kernels = [(_left_open(t.operator), t) for t in terms if counted(t).all()]
+    known = [(basis, t) for basis, t in kernels if basis is not None]
+    basis, source = min(known, key=lambda pair: pair[0].shape[1], default=(None, None))
+    if basis is not None and not basis.shape[1]:
+        return None
+    others = [term for term in terms if term is not source]
+    level = "a constant added to x"
+    if basis is not None and basis.shape[1] == 1 and any(map(_sees_level, others)):
+        return None
+    if basis is not None and basis.shape[1] <= SMALL and math.prod(basis.shape) <= _MOST_ELEMENTS:
+        what = level if basis.shape[1] == 1 else "some constant or straight line added to x"
+        return what if _is_open(others, as_dense(basis), below, above) else None
+    hidden = unseen(terms, ~(below & above))
+    if hidden.any():
+        first = tuple(np.argwhere(hidden)[0].tolist())
+        return f"{hidden.sum()} of the unknowns (the first is x{list(first)})"
+    if basis is not None:
+        seen = basis.T @ ~unseen(others, ~(below & above)).ravel()
+        return None if seen.all() else f"{level} on one connected part of the graph"
+    if _is_open(terms, _flat(energy.size), below, above):
+        return level
+    pattern = "some patterns in x (there are too few independent data)"
+    if not (below | above).any():
+        rows = (counted_outputs(t).sum() * (1 + t.operator.complex_output) for t in terms)
+        if sum(rows) < energy.size or _has_blind_frequency(terms):
+            return pattern
+    if is_small(energy):
+        missed = exact_null_space(np.concatenate([counted_rows(term) for term in terms]))
+        return pattern if _escapes(missed, below, above) else None
+    return None
+
+
+def _is_open(
+    terms: Iterable[Term], basis: np.ndarray, below: np.ndarray, above: np.ndarray
+) -> bool:
+    for term in terms:
+        if basis.shape[1]:
+            basis = basis @ null_space(_sight(term, basis), 1)
+    return _escapes(basis, below, above)
+
+
+def require_proper(energy: Energy) -> None:
+    """Raise a ValueError if the posterior with this energy provably cannot be normalised."""
+    if direction := _open_direction(energy):
+        raise ValueError(
+            f"The posterior is improper: neither the data nor the priors see {direction}, so it "
+            f"has no mean, intervals or single maximum. {_CURE}"
+        )
+
+
+def require_proper_prior(energy: Energy, consequence: str) -> None:
+    if direction := _open_direction(energy):
+        raise ValueError(
+            f"This prior is improper, so {consequence}: it does not see {direction}. "
+            "Use boundary='zero' or 'start', finite bounds, or a definite precision."
+        )

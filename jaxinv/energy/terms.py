@@ -1,0 +1,314 @@
+"""The form in which solvers see every model: a sum of potentials of operators' outputs."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxinv.expressions.unknown import Unknown
+from jaxinv.linalg.fourier import fast_grid, to_fourier
+from jaxinv.operators import Function
+from jaxinv.operators.base import Operator, Wrapper, probed_spectrum
+from jaxinv.potentials import Potential
+from jaxinv.support.checks import Shape
+
+
+def total(parts: Iterable[Any], start: Any = 0.0) -> Any:
+    return functools.reduce(jnp.add, parts, start)
+
+
+def _fits(length: int, wanted: int) -> bool:
+    return length in (1, wanted)
+
+
+class Term(eqx.Module):
+    """Σ weight · φ(scale · (A x + offset)), for the potential φ and the operator A.
+
+    `scale`, `offset` and `weight` are single numbers or shaped like A's output. An element of
+    weight 0 is left out, whatever φ is there.
+    """
+
+    potential: Potential
+    operator: Operator
+    scale: Array | float = 1.0
+    offset: Array | None = None
+    weight: Array | None = None
+    unknown: Unknown | None = None
+    """A parameter θ that is yet to multiply `scale` by θ ** `power`."""
+    power: float = eqx.field(static=True, default=1.0)
+    box: bool = eqx.field(static=True, default=False)
+    """Whether the potential's support is a box for x itself, with no operator or scale."""
+    likelihood: int | None = eqx.field(static=True, default=None)
+    """The place, among a posterior's likelihoods, of the one that gave this term."""
+
+    def replace(self, **changes: Any) -> "Term":
+        return dataclasses.replace(self, **changes)
+
+    @property
+    def _parameters(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("potential", "scale", "offset", "weight")}
+
+    def map_parameters(self, function: Callable[[Any], Any]) -> "Term":
+        """With `function` applied to each array that may have one entry for each output."""
+
+        def mapped(leaf: Any) -> Any:
+            return leaf if callable(leaf) else function(leaf)
+
+        return self.replace(**jax.tree.map(mapped, self._parameters, is_leaf=callable))
+
+    @property
+    def varies(self) -> bool:
+        """Whether the outputs differ in more than their offsets."""
+        leaves = jax.tree.leaves(self._parameters | {"offset": None}, is_leaf=callable)
+        return any(not callable(leaf) and jnp.ndim(leaf) for leaf in leaves)
+
+    @property
+    def elementwise(self) -> bool:
+        """Whether every parameter lines up with the outputs, as a table of knots would not."""
+        leaves = jax.tree.leaves(self._parameters, is_leaf=callable)
+        shapes = (jnp.shape(leaf) for leaf in leaves if not callable(leaf))
+        whole = self.operator.output_shape
+        return all(
+            not shape or (len(shape) == len(whole) and all(map(_fits, shape, whole)))
+            for shape in shapes
+        )
+
+    def scaled_by(self, parameter: Array | Unknown, power: float = 1.0) -> "Term":
+        if isinstance(parameter, Unknown):
+            return self.replace(unknown=parameter, power=power)
+        return self.replace(scale=self.scale * parameter**power)
+
+    def given(self, hyperparameters: Mapping[str, Array]) -> "Term":
+        if self.unknown is None:
+            return self
+        return self.replace(unknown=None).scaled_by(hyperparameters[self.unknown.label], self.power)
+
+    @property
+    def convex(self) -> bool:
+        return self.potential.convex and self.operator.linear
+
+    @property
+    def quadratic(self) -> bool:
+        return self.potential.quadratic and self.operator.linear
+
+    @property
+    def uniform(self) -> bool:
+        """Whether all elements count alike."""
+        return self.weight is None and jnp.ndim(self.scale) == 0
+
+    def argument(self, output: Array) -> Array:
+        """What φ is applied to, when A gives `output`."""
+        return self.scale * (output if self.offset is None else output + self.offset)
+
+    def weighted(self, values: Any) -> Any:
+        return (
+            values if self.weight is None else jnp.where(self.weight > 0, self.weight * values, 0)
+        )
+
+    def values(self, output: Array) -> Array:
+        return self.weighted(self.potential.value(self.argument(output)))
+
+    def smoothed_gradient(self, output: Array, width: Array | float = 0.0) -> Array:
+        """The gradient with respect to A's output."""
+        return self.weighted(
+            self.scale * self.potential.smoothed_gradient(self.argument(output), width)
+        )
+
+    def output_change(self, output: Array, step: Array) -> Array:
+        """How much the term rises when A's output moves by `step`, summed after subtracting."""
+        return self.weighted(self.potential.change(self.argument(output), self.scale * step)).sum()
+
+    def prox_move(self, output: Array, step: Array) -> Array:
+        """How far the proximal map moves A's output."""
+        weight = 1 if self.weight is None else jnp.where(self.weight > 0, self.weight, 1)
+        move = self.potential.prox_move(self.argument(output), step * weight * self.scale**2)
+        move = move * (1 / self.scale)
+        return move if self.weight is None else jnp.where(self.weight > 0, move, 0)
+
+    @property
+    def curvature(self) -> Array:
+        """The typical second derivative with respect to A's output."""
+        return jnp.asarray(self.weighted(self.scale**2 * self.potential.curvature))
+
+    def curvature_near(self, output: Array) -> Array:
+        """`curvature`, where A's output is known to lie about `output`."""
+        own = self.potential.curvature_near(self.argument(output))
+        return jnp.asarray(self.weighted(self.scale**2 * own))
+
+    @property
+    def target(self) -> Array:
+        """About the output of A at which the term is least."""
+        least = self.potential.mode / self.scale
+        return least if self.offset is None else least - self.offset  # type: ignore[return-value]
+
+    def value(self, x: Array) -> Array:
+        return self.values(self.operator(x)).sum()
+
+    def gradient(self, x: Array, width: Array | float = 0.0) -> Array:
+        output, pullback = self.operator.linearised(x)
+        return pullback(self.smoothed_gradient(output, width))
+
+    def along(self, x: Array, step: Array) -> Callable[[Any], Array]:
+        """The function that gives the term's change from x to x + length · step."""
+        output = self.operator(x)
+        if self.operator.linear:
+            moved = self.operator(step)
+            return lambda length: self.output_change(output, length * moved)
+        return lambda length: self.output_change(output, self.operator(x + length * step) - output)
+
+    def bregman_distance(self, output: Array, anchor: Array, slope: Array) -> Array:
+        """How far the term at `output` lies above its tangent at `anchor`, of the given slope."""
+        step = output - anchor
+        rise = 0 if is_constraint(self) else self.output_change(anchor, step)
+        return rise - jnp.sum((slope.conj() * step).real)
+
+    def gauss_newton_product(self, x: Array) -> Array:
+        """Aᵀ diag(curvature) A x: the Hessian's product with x, if the term is quadratic."""
+        if self.curvature.ndim == 0:
+            return self.curvature * self.operator.apply_gram(x)
+        return self.operator.adjoint(self.curvature * self.operator(x))
+
+    def gram_spectrum(self, x: Array, grid: Shape) -> Array:
+        if self.operator.linear:
+            return self.operator.gram_spectrum(grid)
+        if self.potential.black_box:
+            return jnp.sqrt(probed_spectrum(Function(self.gradient, x.shape), x, grid))
+        return probed_spectrum(self.operator, x, grid)
+
+    def centred(self, centre: Array) -> "Term":
+        """The term as a function of x − centre, whose rounding errors shrink with it."""
+        if not self.operator.linear:
+            return self.replace(operator=Shifted(self.operator, centre))
+        output = self.operator(centre)
+        return self.replace(offset=output if self.offset is None else output + self.offset)
+
+
+class Shifted(Wrapper):
+    """A black box in other coordinates: `factor · operator(centre + unit · x)`."""
+
+    centre: Any
+    unit: Any = 1.0
+    factor: Any = 1.0
+
+    def apply(self, x: Array) -> Array:
+        return self.factor * self.operator(self.centre + self.unit * x)
+
+    def apply_adjoint(self, y: Array) -> Array:
+        return self.factor * self.unit * self.operator.adjoint(y)
+
+    @property
+    def complex_output(self) -> bool:
+        return self.operator.complex_output
+
+
+class Energy(eqx.Module):
+    """A sum of terms over a real unknown."""
+
+    terms: tuple[Term, ...]
+    shape: Shape = eqx.field(static=True)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def only(self, keep: Callable[[Term], Any]) -> "Energy":
+        return Energy(tuple(term for term in self.terms if keep(term)), self.shape)
+
+    def without(self, drop: Callable[[Term], Any]) -> "Energy":
+        return self.only(lambda term: not drop(term))
+
+    def given(self, hyperparameters: Mapping[str, Array]) -> "Energy":
+        return Energy(tuple(term.given(hyperparameters) for term in self.terms), self.shape)
+
+    def centred(self, centre: Array) -> "Energy":
+        return Energy(tuple(term.centred(centre) for term in self.terms), self.shape)
+
+    @property
+    def convex(self) -> bool:
+        return all(term.convex for term in self.terms)
+
+    @property
+    def unknowns(self) -> tuple[Unknown, ...]:
+        return tuple(term.unknown for term in self.terms if term.unknown is not None)
+
+    @property
+    def bounded(self) -> bool:
+        return any(map(is_bound, self.terms))
+
+    @property
+    def linear(self) -> bool:
+        return all(term.operator.linear for term in self.terms)
+
+    @property
+    def extended_valued(self) -> bool:
+        return any(term.potential.extended_valued for term in self.terms)
+
+    @property
+    def black_box(self) -> bool:
+        return any(term.potential.black_box for term in self.terms)
+
+    def project(self, x: Array) -> Array:
+        return jnp.clip(x, *self.bounds()) if self.bounded else x
+
+    def bounds(self) -> tuple[Array, Array]:
+        """The box that x must stay in; infinite where nothing confines it."""
+        lower, upper = jnp.array(-jnp.inf), jnp.array(jnp.inf)
+        for term in self.only(is_bound).terms:
+            least, most = term.potential.support  # type: ignore[misc]
+            lower, upper = jnp.maximum(lower, least), jnp.minimum(upper, most)
+        return lower, upper
+
+    @property
+    def grid(self) -> Shape:
+        """Where Fourier preconditioners work: x's own grid if the model wraps, else a fast one."""
+        wraps = any(t.operator.circulant and not t.operator.pointwise for t in self.terms)
+        return self.shape if wraps else fast_grid(self.shape)
+
+    def value(self, x: Array) -> Array:
+        return total(term.value(x) for term in self.terms)
+
+    def gradient(self, x: Array, width: Array | float = 0.0) -> Array:
+        """∇U, with kinks rounded over `width` in the potentials' own units."""
+        return total((term.gradient(x, width) for term in self.terms), jnp.zeros_like(x))
+
+    def change(self, x: Array, step: Array) -> Array:
+        """U(x + step) − U(x), accurate even where the two totals round to the same number."""
+        return total(term.along(x, step)(1) for term in self.terms)
+
+    def gauss_newton_product(self, x: Array) -> Array:
+        """The product of x with the typical Hessian of the linear terms."""
+        linear = self.only(lambda term: term.operator.linear)
+        return total((term.gauss_newton_product(x) for term in linear.terms), jnp.zeros_like(x))
+
+    def spectrum(self, x: Array, grid: Shape) -> Array:
+        """The Fourier multiplier that best stands in for the typical Hessian near x."""
+        zero = jnp.zeros(jax.eval_shape(lambda: to_fourier(x, grid)).shape)
+        return total((t.curvature.mean() * t.gram_spectrum(x, grid) for t in self.terms), zero)
+
+    def separates(self, term: Term, grid: Shape) -> bool:
+        """Whether the term's Hessian is diagonal in the Fourier basis of `grid`."""
+        return term.quadratic and term.uniform and term.operator.circulant and grid == self.shape
+
+    def split_fourier(self, grid: Shape) -> tuple[Array, Array, "Energy"]:
+        """(Q, g, rest), where the gradient's spectrum is Q x̂ + g plus that of `rest`."""
+        zero = jnp.zeros(self.shape)
+        separable = functools.partial(self.separates, grid=grid)
+        diagonal = self.only(separable)
+        slope = to_fourier(diagonal.gradient(zero), grid) if diagonal.terms else jnp.zeros(())
+        return diagonal.spectrum(zero, grid), slope, self.without(separable)
+
+
+def is_bound(term: Term) -> bool:
+    """Whether the term is a box for x itself."""
+    return term.box
+
+
+def is_constraint(term: Term) -> bool:
+    """Whether the term does nothing but confine its operator's output."""
+    return term.potential.support is not None

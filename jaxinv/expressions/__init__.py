@@ -1,0 +1,1 @@
+"""Named unknowns, and arithmetic on them that is carried out once they have values."""

@@ -1,0 +1,1 @@
+"""X-ray transforms, their filtered back-projection and their geometry."""

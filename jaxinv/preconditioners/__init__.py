@@ -1,0 +1,1 @@
+"""Bases, and preconditioners that are diagonal in them."""

@@ -1,0 +1,1 @@
+"""Users' images, scans and PSFs, from their files."""

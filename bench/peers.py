@@ -69,12 +69,12 @@ def blackjax_hmc(posterior, draws, seconds):
     """BlackJAX's HMC under jaxinv's Fourier mass matrix, with its step tuned to 65% acceptance."""
     import blackjax
 
-    from jaxinv.preconditioners.structural import structural_metric
+    from jaxinv.preconditioners.structural import structural
 
-    metric = structural_metric(posterior.as_energy(), jnp.asarray(draws[0]))
+    preconditioner = structural(posterior.as_energy(), jnp.asarray(draws[0]))
 
     def position(latent):
-        return draws[0] + metric.push(metric.encode(latent.reshape(metric.latent_shape)))
+        return draws[0] + preconditioner.push(preconditioner.basis.encode(latent.reshape(preconditioner.basis.latent_shape)))
 
     def log_density(latent):
         return posterior.log_density(position(latent))
@@ -90,7 +90,7 @@ def blackjax_hmc(posterior, draws, seconds):
         return state, key, info.acceptance_rate
 
     def start(x):
-        latent = metric.decode(metric.encode(x - draws[0]) / metric.gain)
+        latent = preconditioner.basis.decode(preconditioner.basis.encode(x - draws[0]) / preconditioner.gain)
         return blackjax.hmc.init(latent.ravel(), log_density)
 
     state, key, step_size = start(draws[0]), jax.random.key(0), 0.005

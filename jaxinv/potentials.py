@@ -84,6 +84,10 @@ class Potential(eqx.Module):
         """The largest value of p z − φ(z), which may be infinite."""
         raise NotImplementedError
 
+    def strict(self) -> "Potential":
+        """Without any leeway at its walls, which a minimum may lie on but a draw does not."""
+        return self
+
     def provides(self, method: str) -> bool:
         return getattr(type(self), method) is not getattr(Potential, method)
 
@@ -283,6 +287,9 @@ class Counts(Potential):
     extended_valued = True
     smooth = False  # where nothing is counted, the minimum may lie on the wall at λ = 0
 
+    def strict(self) -> Potential:
+        return Counts(self.counts, 0.0)
+
     def _allowed(self, rate: Array) -> Array:
         rounding = self.leeway * jnp.max(jax.lax.stop_gradient(rate))
         return jnp.where(self.counts > 0, rate > 0, rate >= -jnp.maximum(rounding, 0))
@@ -378,6 +385,18 @@ class Elementwise(Potential):
 
     def value(self, z: Array) -> Array:
         return self.function(z)
+
+
+class Logarithm(Potential):
+    """−log z: what a scale z adds to the energy through the normaliser of one dimension."""
+
+    extended_valued = True
+
+    def value(self, z: Array) -> Array:
+        return jnp.where(z > 0, -jnp.log(jnp.where(z > 0, z, 1)), jnp.inf)
+
+    def change(self, z: Array, step: Array) -> Array:
+        return jnp.where(z + step > 0, -jnp.log1p(step / z), jnp.inf)
 
 
 class Negative(Potential):

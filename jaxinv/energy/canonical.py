@@ -6,6 +6,8 @@ import numpy as np
 
 from jaxinv import potentials
 from jaxinv.energy.terms import Shifted, Term, is_constraint
+from jaxinv.energy.blocks import BlockRow
+from jaxinv.expressions.algebra import Values, is_symbolic
 from jaxinv.operators import Identity, Operator
 from jaxinv.operators.base import extreme_gain
 from jaxinv.operators.general import is_black_box
@@ -49,13 +51,14 @@ def _box(term: Term, support: tuple[Any, Any]) -> Term | None:
     counted = True if term.weight is None else term.weight > 0
     lower = np.where(counted, np.minimum(*ends), -np.inf)
     upper = np.where(counted, np.maximum(*ends), np.inf)
-    return Term(potentials.Indicator(lower, upper), Identity(term.operator.input_shape), box=True)  # type: ignore[arg-type]
+    box = potentials.Indicator(lower, upper)  # type: ignore[arg-type]
+    return Term(box, Identity(term.operator.input_shape), box=True, variables=term.variables)
 
 
 def _normalised(term: Term) -> Term:
     """With the units of the operator moved into the scale."""
     operator, gain = term.operator.normalised()
-    if is_black_box(operator) and not term.potential.black_box:
+    if is_black_box(operator) and not isinstance(operator, BlockRow) and not term.potential.black_box:
         if operator.linear:
             noise = probe(np.random.default_rng(0), operator.input_shape)
             own = extreme_gain(float(np.abs(applied(operator, noise)).max()))
@@ -67,11 +70,23 @@ def _normalised(term: Term) -> Term:
     return term.replace(operator=operator, scale=term.scale * gain, offset=offset)
 
 
-def canonical(term: Term) -> list[Term]:
-    """The term without masks or extreme units, and any box that it amounts to or implies."""
-    if term.unknown is not None:
-        scale = term.scale * np.float64(term.unknown.typical) ** term.power
-        term = term.replace(scale=scale, unknown=term.unknown.relative())
+def canonical(term: Term, values: Values) -> list[Term]:
+    """The term without masks or extreme units, and any box that it amounts to or implies.
+
+    `values` are typical ones of the parameters. A term that they reshape is left as it is.
+    """
+    if not term.rigid or (is_symbolic(term) and is_constraint(term)):
+        return [term.map_parameters(in_float64)]
+    if is_symbolic(term):
+        factor = term.scale.base**term.scale.exponent
+        first, *implied = canonical(term.given(values), values)
+        return [first.replace(scale=factor * (first.scale / factor(values))), *implied]
+    if isinstance(row := term.operator, BlockRow) and len(row.parts) == 1:
+        ((name, part),) = row.parts.items()
+        return [
+            own.replace(operator=BlockRow({name: own.operator}, row.layout))
+            for own in canonical(term.replace(operator=part), values)
+        ]
     term = without_mask(term).map_parameters(in_float64)
     if term.weight is not None and np.ndim(term.scale) and np.any(term.weight > 0):
         # What stands in for the scale of a missing datum may be in quite other units.

@@ -1,5 +1,6 @@
 """Each element's energy given all the others, for terms that touch a few elements each."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -15,20 +16,23 @@ from jaxinv.potentials import squared_modulus
 _MOST_COLOURS = 32
 
 
-def _links(term: Term, x: Array) -> list[Tap] | None:
+def _stencil(term: Term, x: Array) -> list[Tap] | None:
     return term.operator.stencil(x, term.potential.grouped) if term.operator.linear else None
 
 
-def _usable_links(term: Term) -> list[tuple[Array, ...]]:
-    links = _links(term, jnp.zeros(term.operator.input_shape)) or []
+def _usable_taps(alone: bool, term: Term) -> list[tuple[Array, ...]]:
+    taps = _stencil(term, jnp.zeros(term.operator.input_shape)) or []
     if term.varies and (term.potential.grouped or not term.elementwise):
         return []
-    uniform = not term.varies and (term.offset is None or not jnp.ndim(term.offset))
-    return [link.values for link in links if uniform or link.pick is not None]
+    uniform = alone and not term.varies and (term.offset is None or not jnp.ndim(term.offset))
+    return [tap.values for tap in taps if uniform or tap.pick is not None]
 
 
 def colouring(energy: Energy) -> np.ndarray:
     """Colours that differ between any two elements that share a piece of any term."""
+    if not energy.layout.single:  # blocks take turns, so each has colours of its own
+        blocks = (energy.conditional([name]) for name in energy.layout.names)
+        return energy.layout.join(map(colouring, blocks), np)
     colours = np.zeros(energy.shape, np.int32)
     for term in energy.terms:
         own = term.operator.colours(term.potential.grouped)
@@ -38,37 +42,39 @@ def colouring(energy: Energy) -> np.ndarray:
     return colours
 
 
-def is_local(energy: Energy) -> bool:
+def is_local(energy: Energy, alone: bool = True) -> bool:
     """Whether the energy is a sum of pieces that each touch a few elements."""
-    linked = all(jax.eval_shape(_usable_links, term) for term in energy.terms)
-    return linked and bool(colouring(energy).max() < _MOST_COLOURS)
+    if not energy.layout.single:  # the other blocks then add an offset to each output
+        return all(is_local(energy.conditional([name]), False) for name in energy.layout.names)
+    has_stencils = all(jax.eval_shape(functools.partial(_usable_taps, alone), term) for term in energy.terms)
+    return has_stencils and bool(colouring(energy).max() < _MOST_COLOURS)
 
 
 class Piece(NamedTuple):
-    """One link of one term, with the term's parameters lined up with the elements."""
+    """One tap of one term, with the term's parameters lined up with the elements."""
 
     term: Term
-    link: Tap
+    tap: Tap
 
     def argument(self, move: Array | float) -> Any:
-        pairs = zip(self.link.values, self.link.slopes, strict=True)
+        pairs = zip(self.tap.values, self.tap.slopes, strict=True)
         parts = tuple(self.term.scale * (value + move * slope) for value, slope in pairs)
         return parts if self.term.potential.grouped else parts[0]
 
     @property
     def reach(self) -> Array:
         """The square of how fast the argument moves with the element."""
-        return self.term.scale**2 * total(squared_modulus(jnp.asarray(s)) for s in self.link.slopes)
+        return self.term.scale**2 * total(squared_modulus(jnp.asarray(s)) for s in self.tap.slopes)
 
     def _pulled(self, parts: Any) -> Array:
-        pairs = zip(jax.tree.leaves(parts), self.link.slopes, strict=True)
+        pairs = zip(jax.tree.leaves(parts), self.tap.slopes, strict=True)
         return self.term.scale * total((jnp.conj(slope) * part).real for part, slope in pairs)
 
     def smoothed_gradient(self, move: Array, distance: Array) -> Array:
-        force = self.term.potential.smoothed_gradient(
+        gradient = self.term.potential.smoothed_gradient(
             self.argument(move), self.term.scale * distance
         )
-        return self.term.weighted(self._pulled(force))
+        return self.term.weighted(self._pulled(gradient))
 
     @property
     def best_move(self) -> Array:
@@ -77,24 +83,35 @@ class Piece(NamedTuple):
         return jnp.where(self.reach > 0, self._pulled(misses) / self.reach, 0)
 
     def change(self, move: Array) -> Array:
-        steps = tuple(self.term.scale * move * slope for slope in self.link.slopes)
+        steps = tuple(self.term.scale * move * slope for slope in self.tap.slopes)
         step: Any = steps if self.term.potential.grouped else steps[0]
         return self.term.weighted(self.term.potential.change(self.argument(0.0), step))
 
 
-def _piece(term: Term, link: Tap) -> Piece:
-    pick: Callable[[Array], Array] = link.pick  # type: ignore[assignment]
+def _piece(term: Term, tap: Tap) -> Piece:
+    pick: Callable[[Array], Array] = tap.pick  # type: ignore[assignment]
     term = term.map_parameters(lambda p: pick(p) if jnp.ndim(p) else p)
     if term.offset is None:
-        return Piece(term, link)
+        return Piece(term, tap)
     stacked = term.potential.grouped and term.offset.ndim
-    offsets = tuple(term.offset) if stacked else (term.offset,) * len(link.values)
-    values = tuple(value + offset for value, offset in zip(link.values, offsets, strict=True))
-    return Piece(term, link._replace(values=values))
+    offsets = tuple(term.offset) if stacked else (term.offset,) * len(tap.values)
+    values = tuple(value + offset for value, offset in zip(tap.values, offsets, strict=True))
+    return Piece(term, tap._replace(values=values))
 
 
 def pieces(energy: Energy, x: Array) -> list[Piece]:
-    return [_piece(term, link) for term in energy.terms for link in _links(term, x) or ()]
+    return [_piece(term, tap) for term in energy.terms for tap in _stencil(term, x) or ()]
+
+
+def block_by_block(
+    update: Callable[..., Array], energy: Energy, x: Array, *arrays: Any
+) -> Array:
+    """x after `update(number, conditional energy, block, *parts of arrays)` of each in turn."""
+    layout = energy.layout
+    for number, name in enumerate(layout.names):
+        parts = (layout.split(array)[name] for array in (x, *arrays))
+        x = layout.updated(x, [name], update(number, energy.conditional([name], x), *parts))
+    return x
 
 
 def conditional_change(found: list[Piece], move: Array) -> Array:

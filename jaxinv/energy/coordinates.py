@@ -16,6 +16,9 @@ from jax import Array
 from jaxinv import potentials
 from jaxinv.energy.canonical import canonical, output_slopes, typical_slope
 from jaxinv.energy.terms import Energy, Shifted, Term, is_bound, is_constraint
+from jaxinv.energy.blocks import BlockRow
+from jaxinv.energy.parameters import Parameters
+from jaxinv.expressions.algebra import Applied, given, is_symbolic
 from jaxinv.operators import Operator
 from jaxinv.operators.base import power_of_two
 from jaxinv.operators.general import is_black_box
@@ -61,7 +64,7 @@ def _probed_unit(energy: Energy) -> float:
     return float(_SIZES[np.flatnonzero(values < values.min() + 1)[-1]]) if np.ptp(values) else 1.0
 
 
-def _natural_unit(energy: Energy) -> float:
+def natural_unit(energy: Energy) -> float:
     slopes = list(filter(None, map(typical_slope, _soft_terms(energy))))
     if not slopes:
         supports = (term.potential.support for term in energy.only(is_bound).terms)
@@ -115,60 +118,83 @@ def _level(energy: Energy) -> float:
     return 0.0
 
 
-def _in_coordinates(term: Term, origin: np.ndarray, unit: float) -> Term:
+def _in_coordinates(term: Term, model: "Standardised") -> Term:
+    layout, origin = model.exact.layout, model.origin
+    unit = model.units[term.variables[0]]
     if is_bound(term):
-        ends = ((end - origin) / unit for end in term.potential.support)  # type: ignore[union-attr]
+        own = layout.split(origin)[term.variables[0]]
+        ends = ((end - own) / unit for end in term.potential.support)  # type: ignore[union-attr]
         return term.replace(potential=potentials.Indicator(*ends))
-    if not term.operator.linear:
-        return term.replace(operator=Shifted(term.operator.frozen(), origin, unit))
-    offset: Any = term.offset
-    if origin.any() and (output := _output(term.operator, origin)).any():
-        offset = output if offset is None else offset + output
-    return term.replace(
-        operator=term.operator.frozen(),
-        scale=term.scale * unit,
-        offset=None if offset is None else offset / unit,
-    )
+    operator = term.operator.frozen()
+    if not operator.linear:
+        return term.replace(operator=Shifted(operator, origin, model.unit))
+    if origin.any() and is_symbolic(operator):
+        term = term.shifted_by(Applied(operator, np.broadcast_to(origin, layout.shape)))
+    elif origin.any() and (output := _output(term.operator, origin)).any():
+        term = term.shifted_by(output)
+    if isinstance(operator, BlockRow):
+        ratios = {name: model.units[name] / unit for name in operator.parts}
+        parts = {n: A if ratios[n] == 1 else ratios[n] * A for n, A in operator.parts.items()}
+        operator = BlockRow(parts, layout).frozen()
+    offset = None if term.offset is None else term.offset / unit
+    return term.replace(operator=operator, scale=term.scale * unit, offset=offset)
+
+
+def _blocks(energy: Energy) -> dict[str, Energy]:
+    return {name: energy.conditional([name]) for name in energy.layout.names}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Standardised:
     """An energy of x, and the same as a function of z."""
 
+    symbolic: Energy
+    """Of x, in float64 on the host, with expressions where parameters stand."""
     exact: Energy
-    """Of x, in float64 on the host."""
+    """The same, with the parameters at their start."""
+    parameters: Parameters
     origin: np.ndarray
-    unit: float
-    parameter_units: dict[str, float]
-    """Each hyperparameter is in units of its typical value."""
+    units: dict[str, float]
+    """Of each block."""
 
     @classmethod
-    def of(cls, energy: Energy) -> "Standardised":
-        units = {unknown.label: float(unknown.typical) for unknown in energy.unknowns}  # type: ignore[arg-type]
-        terms = tuple(part for term in energy.terms for part in canonical(term))
-        exact = Energy(terms, energy.shape)
-        return cls(exact, np.asarray(_level(exact)), _natural_unit(exact), units)
+    def of(cls, energy: Energy, parameters: Parameters | None = None) -> "Standardised":
+        parameters = parameters or Parameters()
+        start = parameters.start
+        symbolic = energy.with_terms(part for t in energy.terms for part in canonical(t, start))
+        exact = symbolic.with_terms(
+            given(t, start).map_parameters(in_float64) if is_symbolic(t) else t
+            for t in symbolic.terms
+        )
+        blocks = _blocks(exact)
+        first, *others = blocks.values()
+        level = _level(first) if exact.linear else 0.0
+        origin = exact.layout.join([level, *(0.0 for _ in others)], np) if level else 0.0
+        units = {name: natural_unit(block) for name, block in blocks.items()}
+        return cls(symbolic, exact, parameters, np.asarray(origin), units)
+
+    @functools.cached_property
+    def unit(self) -> Any:
+        """One number, or one for each element of a model of several blocks."""
+        return self.exact.layout.join(self.units.values(), np)
+
+    def _placed(self, energy: Energy) -> Energy:
+        return jax.tree.map(placed, energy.with_terms(_in_coordinates(t, self) for t in energy.terms))
 
     @functools.cached_property
     def energy(self) -> Energy:
-        """Of z, on the device."""
-        terms = tuple(_in_coordinates(term, self.origin, self.unit) for term in self.exact.terms)
-        return jax.tree.map(placed, Energy(terms, self.exact.shape))
+        """`symbolic` of z, on the device."""
+        return self._placed(self.symbolic) if self.parameters.size else self.typical
 
     @functools.cached_property
     def typical(self) -> Energy:
-        """`energy`, with every hyperparameter at its typical value."""
-        terms = tuple(term.replace(unknown=None) for term in self.energy.terms)
-        return Energy(terms, self.exact.shape)
+        """`exact` of z, on the device."""
+        return self._placed(self.exact)
 
-    @property
+    @functools.cached_property
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
         """Of x."""
-        lower, upper = np.array(-np.inf), np.array(np.inf)
-        for term in self.exact.only(is_bound).terms:
-            least, most = term.potential.support  # type: ignore[misc]
-            lower, upper = np.maximum(lower, least), np.minimum(upper, most)
-        return lower, upper
+        return self.exact.bounds(np)
 
     def to_z(self, x: Any) -> Array:
         return placed((np.asarray(x, float) - self.origin) / self.unit)
@@ -180,39 +206,48 @@ class Standardised:
         return dataclasses.replace(self, origin=origin)
 
     def unscaled(self) -> "Standardised":
-        return dataclasses.replace(self, origin=np.zeros(()), unit=1.0)
+        return dataclasses.replace(self, origin=np.zeros(()), units=dict.fromkeys(self.units, 1.0))
 
     @functools.cached_property
-    def finest(self) -> float:
-        """The shortest change of x that some term feels as one width."""
-        steepest = (float(output_slopes(term).max()) for term in _soft_terms(self.exact))
-        return 1 / max(max(steepest, default=0), 1e-300)
+    def finest(self) -> Any:
+        """In each block, the shortest change of x that some term feels as one width."""
+
+        def finest(block: Energy) -> float:
+            steepest = (float(output_slopes(term).max()) for term in _soft_terms(block))
+            return 1 / max(max(steepest, default=0), 1e-300)
+
+        return self.exact.layout.join(map(finest, _blocks(self.exact).values()), np)
+
+    @property
+    def _may_move(self) -> bool:
+        return self.exact.linear and working_dtype() != np.float64
 
     def is_far(self, z: Any, finest: Any = None) -> bool:
         """Whether z is so large that a new origin would make it noticeably more precise."""
-        if not self.exact.linear or working_dtype() == np.float64:
-            return False
-        return bool(
-            np.any(np.abs(z) > _FAR / self.unit * (self.finest if finest is None else finest))
-        )
+        reach = _FAR / self.unit * (self.finest if finest is None else finest)
+        return self._may_move and bool(np.any(np.abs(z) > reach))
 
     @property
     def expects_far(self) -> bool:
         """Whether the data already show that the answer will be far from the origin."""
-        offsets = (t.offset for t in _soft_terms(self.energy) if t.offset is not None)
-        return any(map(self.is_far, offsets))
+        finest = self.exact.layout.split(self.finest / self.unit)
+        return self._may_move and any(
+            np.abs(term.offset).max() > _FAR * np.min(finest[term.variables[0]])
+            for term in _soft_terms(self.typical)
+            if term.offset is not None
+        )
 
     def too_coarse(self, z: Any = 0.0, sd: Any = 0.0) -> str | None:
         """Why rounding may decide an answer about z, whose elements have this sd, if it may."""
         eps = np.finfo(working_dtype()).eps
         # A nonlinear map is given x itself, so no origin can help it.
         rounded = np.abs(z if self.exact.linear else self.to_x(z) / self.unit) * eps
-        soft = self.exact.without(is_constraint)
-        strained = soft.only(lambda term: eps * _reach(term).max() > _COARSE)
-        if (
-            np.any((sd > 0) & (rounded > _COARSE * sd))
-            or strained.only(_has_rounded_operator).terms
-        ):
+        strained = any(
+            eps * _reach(term).max() > _COARSE and (not own.rigid or _has_rounded_operator(term))
+            for term, own in zip(self.exact.terms, self.symbolic.terms, strict=True)
+            if not is_constraint(term)
+        )
+        if strained or np.any((sd > 0) & (rounded > _COARSE * sd)):
             return (
                 f"{working_dtype()} is too coarse for so small an uncertainty beside such large "
                 "values. Use float64, or take what is known of x out of the model"

@@ -23,10 +23,11 @@ def as_squares(energy: Energy) -> Energy:
     """A square for each linear term, about the output at which that term is least."""
 
     def squared(term: Term) -> Term:
-        return Term(Square(), term.operator, jnp.sqrt(term.curvature), -term.target * jnp.ones(()))
+        scale, offset = jnp.sqrt(term.curvature), -term.target * jnp.ones(())
+        return Term(Square(), term.operator, scale, offset, variables=term.variables)
 
     soft = energy.only(lambda term: term.operator.linear and not is_constraint(term))
-    return Energy(tuple(map(squared, soft.terms)), energy.shape)
+    return energy.with_terms(map(squared, soft.terms))
 
 
 @jax.jit
@@ -83,7 +84,7 @@ def _relative_spread(term: Term) -> Array:
     return jnp.where(spread > 0, spread, 1)
 
 
-def unknown_spread(term: Term) -> Any:
+def variable_spread(term: Term) -> Any:
     """Roughly how much x varies: the size of the multiple of Aᵀy that best fits the data."""
     size = data_spread(term.offset, term.weight)
     term = term.replace(offset=term.offset / size)

@@ -3,20 +3,24 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jaxinv.expressions.unknown import Unknown
+from jaxinv.energy.blocks import AsComplex, BlockRow, Restricted
+from jaxinv.energy.layout import Layout
+from jaxinv.expressions.algebra import Monomial, Values, given, is_symbolic
 from jaxinv.linalg.fourier import fast_grid, to_fourier
 from jaxinv.operators import Function
 from jaxinv.operators.base import Operator, Wrapper, probed_spectrum
 from jaxinv.potentials import Potential
 from jaxinv.support.checks import Shape
+from jaxinv.support.precision import working_dtype
 
 
 def total(parts: Iterable[Any], start: Any = 0.0) -> Any:
@@ -31,21 +35,21 @@ class Term(eqx.Module):
     """Σ weight · φ(scale · (A x + offset)), for the potential φ and the operator A.
 
     `scale`, `offset` and `weight` are single numbers or shaped like A's output. An element of
-    weight 0 is left out, whatever φ is there.
+    weight 0 is left out, whatever φ is there. Any of its arrays may be an expression, and so may
+    the operator.
     """
 
     potential: Potential
-    operator: Operator
-    scale: Array | float = 1.0
-    offset: Array | None = None
+    operator: Any
+    scale: Any = 1.0
+    offset: Any = None
     weight: Array | None = None
-    unknown: Unknown | None = None
-    """A parameter θ that is yet to multiply `scale` by θ ** `power`."""
-    power: float = eqx.field(static=True, default=1.0)
     box: bool = eqx.field(static=True, default=False)
     """Whether the potential's support is a box for x itself, with no operator or scale."""
     likelihood: int | None = eqx.field(static=True, default=None)
     """The place, among a posterior's likelihoods, of the one that gave this term."""
+    variables: tuple[str, ...] = eqx.field(static=True, default=("x",))
+    """The blocks that its operator reads. The posterior sets them."""
 
     def replace(self, **changes: Any) -> "Term":
         return dataclasses.replace(self, **changes)
@@ -79,15 +83,18 @@ class Term(eqx.Module):
             for shape in shapes
         )
 
-    def scaled_by(self, parameter: Array | Unknown, power: float = 1.0) -> "Term":
-        if isinstance(parameter, Unknown):
-            return self.replace(unknown=parameter, power=power)
-        return self.replace(scale=self.scale * parameter**power)
+    def given(self, values: Values) -> "Term":
+        term = given(self, values)
+        return term.replace(operator=term.operator.frozen()) if is_symbolic(self.operator) else term
 
-    def given(self, hyperparameters: Mapping[str, Array]) -> "Term":
-        if self.unknown is None:
-            return self
-        return self.replace(unknown=None).scaled_by(hyperparameters[self.unknown.label], self.power)
+    @property
+    def rigid(self) -> bool:
+        """Whether parameters change nothing but one factor of the scale."""
+        factored = isinstance(self.scale, Monomial) and not self.scale.base.shape
+        return not is_symbolic(self.replace(scale=1.0) if factored else self)
+
+    def shifted_by(self, output: Any) -> "Term":
+        return self.replace(offset=output if self.offset is None else self.offset + output)
 
     @property
     def convex(self) -> bool:
@@ -123,6 +130,16 @@ class Term(eqx.Module):
     def output_change(self, output: Array, step: Array) -> Array:
         """How much the term rises when A's output moves by `step`, summed after subtracting."""
         return self.weighted(self.potential.change(self.argument(output), self.scale * step)).sum()
+
+    def change_to(self, other: "Term", output: Array, step: Array, symbolic: "Term") -> Array:
+        """`output_change`, while parameters make `symbolic` the other term instead of this one."""
+        if is_symbolic(symbolic.potential):
+            return (other.values(output + step) - self.values(output)).sum()
+        z = self.argument(output)
+        move = (other.scale - self.scale) / self.scale * z + other.scale * step
+        if is_symbolic(symbolic.offset):
+            move += other.scale * (other.offset - self.offset)
+        return self.weighted(self.potential.change(z, move)).sum()
 
     def prox_move(self, output: Array, step: Array) -> Array:
         """How far the proximal map moves A's output."""
@@ -185,8 +202,7 @@ class Term(eqx.Module):
         """The term as a function of x − centre, whose rounding errors shrink with it."""
         if not self.operator.linear:
             return self.replace(operator=Shifted(self.operator, centre))
-        output = self.operator(centre)
-        return self.replace(offset=output if self.offset is None else output + self.offset)
+        return self.shifted_by(self.operator(centre))
 
 
 class Shifted(Wrapper):
@@ -208,34 +224,65 @@ class Shifted(Wrapper):
 
 
 class Energy(eqx.Module):
-    """A sum of terms over a real unknown."""
+    """A sum of terms over one real array, which may hold several blocks."""
 
     terms: tuple[Term, ...]
-    shape: Shape = eqx.field(static=True)
+    layout: Layout = eqx.field(static=True, converter=Layout.of)
+
+    @property
+    def shape(self) -> Shape:
+        return self.layout.shape
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
 
+    def with_terms(self, terms: Iterable[Term]) -> "Energy":
+        return Energy(tuple(terms), self.layout)
+
     def only(self, keep: Callable[[Term], Any]) -> "Energy":
-        return Energy(tuple(term for term in self.terms if keep(term)), self.shape)
+        return self.with_terms(filter(keep, self.terms))
 
     def without(self, drop: Callable[[Term], Any]) -> "Energy":
         return self.only(lambda term: not drop(term))
 
-    def given(self, hyperparameters: Mapping[str, Array]) -> "Energy":
-        return Energy(tuple(term.given(hyperparameters) for term in self.terms), self.shape)
+    def given(self, values: Values) -> "Energy":
+        """With these values of its parameters."""
+        return self.with_terms(term.given(values) for term in self.terms)
 
     def centred(self, centre: Array) -> "Energy":
-        return Energy(tuple(term.centred(centre) for term in self.terms), self.shape)
+        return self.with_terms(term.centred(centre) for term in self.terms)
+
+    def touching(self, names: Sequence[str]) -> "Energy":
+        return self.only(lambda term: set(names) & set(term.variables))
+
+    def conditional(self, names: Sequence[str], x: Array | None = None) -> "Energy":
+        """Of those blocks, with the others as they are in x, or else at 0."""
+        if (names := tuple(names)) == self.layout.names:
+            return self
+        layout = self.layout.only(names)
+
+        def restricted(term: Term) -> Term:
+            row, own = term.operator, tuple(name for name in term.variables if name in names)
+            if not isinstance(row, BlockRow):
+                at = np.zeros(self.shape, working_dtype()) if x is None else x
+                return term.replace(operator=Restricted(row, at, self.layout, names), variables=own)  # type: ignore[arg-type]
+            if x is not None and (others := [n for n in term.variables if n not in names]):
+                term = term.shifted_by(row.output_of(others, x))
+            operator = BlockRow.of({name: row.parts[name] for name in own}, layout)
+            if row.complex_output and not operator.complex_output:
+                operator = AsComplex(operator)
+            return term.replace(operator=operator, variables=own)
+
+        return Energy(tuple(map(restricted, self.touching(names).terms)), layout)
+
+    def blocks(self, x: Array) -> list[tuple["Energy", Array]]:
+        """Each block's conditional energy, and its value."""
+        return [(self.conditional([name], x), own) for name, own in self.layout.split(x).items()]
 
     @property
     def convex(self) -> bool:
         return all(term.convex for term in self.terms)
-
-    @property
-    def unknowns(self) -> tuple[Unknown, ...]:
-        return tuple(term.unknown for term in self.terms if term.unknown is not None)
 
     @property
     def bounded(self) -> bool:
@@ -256,17 +303,22 @@ class Energy(eqx.Module):
     def project(self, x: Array) -> Array:
         return jnp.clip(x, *self.bounds()) if self.bounded else x
 
-    def bounds(self) -> tuple[Array, Array]:
+    def bounds(self, xp: Any = jnp) -> tuple[Any, Any]:
         """The box that x must stay in; infinite where nothing confines it."""
-        lower, upper = jnp.array(-jnp.inf), jnp.array(jnp.inf)
-        for term in self.only(is_bound).terms:
-            least, most = term.potential.support  # type: ignore[misc]
-            lower, upper = jnp.maximum(lower, least), jnp.minimum(upper, most)
-        return lower, upper
+
+        def ends(name: str) -> tuple[Any, Any]:
+            lower, upper = xp.array(-np.inf), xp.array(np.inf)
+            for term in self.touching([name]).only(is_bound).terms:
+                least, most = term.potential.support  # type: ignore[misc]
+                lower, upper = xp.maximum(lower, least), xp.minimum(upper, most)
+            return lower, upper
+
+        lowers, uppers = zip(*map(ends, self.layout.names), strict=True)
+        return self.layout.join(lowers, xp), self.layout.join(uppers, xp)
 
     @property
     def grid(self) -> Shape:
-        """Where Fourier preconditioners work: x's own grid if the model wraps, else a fast one."""
+        """Where a block's FFTs work: on its own grid if the model wraps, else on a fast one."""
         wraps = any(t.operator.circulant and not t.operator.pointwise for t in self.terms)
         return self.shape if wraps else fast_grid(self.shape)
 

@@ -76,7 +76,7 @@ def is_even(energy: Energy) -> bool:
     def even(term: Term) -> bool:
         return (term.operator.circulant or term.operator.dct_diagonal) and not term.varies
 
-    return energy.convex and all(map(even, energy.without(is_bound).terms))
+    return energy.layout.single and energy.convex and all(map(even, energy.without(is_bound).terms))
 
 
 def uneven_scales(precision: Array) -> np.ndarray | None:

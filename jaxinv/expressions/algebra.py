@@ -45,6 +45,22 @@ class Expression(Pytree):
     def given(self, values: Values) -> Any:
         """An array if `values` names all its unknowns, and otherwise what is left to know."""
 
+    @property
+    def output_shape(self) -> Shape:
+        return self.shape
+
+    @property
+    def complex_output(self) -> bool:
+        return self.is_complex
+
+    def __call__(self, values: Values) -> Any:
+        """The array, for the values of its unknowns by name."""
+        if not isinstance(values, Mapping):
+            raise TypeError("An expression takes a dictionary of its unknowns' values, by name.")
+        if is_expression(result := self.given(values)):
+            raise ValueError(f"`{next(symbols(result)).label}` is unknown: give it a value.")
+        return result
+
     def in_role(self, role: str) -> "Expression":
         """With a default name, if this is a parameter that has none."""
         return self
@@ -95,8 +111,8 @@ class Expression(Pytree):
 
     def __array__(self, *_: Any, **__: Any) -> np.ndarray:
         raise TypeError(
-            "An unknown has no value yet, so it cannot be used as an array here. "
-            "For a function of unknowns, use jaxinv.apply(f, ...)."
+            "A value is needed here, so this cannot be inferred. Give it a number, or write what "
+            "depends on it as a JAX function, with jaxinv.apply(f, ...)."
         )
 
 
@@ -249,10 +265,10 @@ class Monomial(Expression):
 
     @property
     def is_complex(self) -> bool:
-        return holds_complex(self.coefficient) or self.base.is_complex
+        return holds_complex(self.coefficient) or holds_complex(self.base)
 
     def given(self, values: Values) -> Any:
-        base = self.base.given(values)
+        base = given(self.base, values)
         if self.exponent != 1:  # a whole power of a negative number needs an integer exponent
             base **= int(self.exponent) if self.exponent.is_integer() else self.exponent
         return base * self.coefficient

@@ -15,7 +15,8 @@ from jax import Array
 from jaxinv.energy.terms import Energy, total
 from jaxinv.operators.base import white_noise
 from jaxinv.optimisation.common import estimated_error, windows
-from jaxinv.preconditioners.structural import Metric, structural_metric
+from jaxinv.preconditioners.structural import structural
+from jaxinv.preconditioners.preconditioner import Preconditioner
 from jaxinv.support.clock import Clock
 
 _MEAN_ERROR = 1e-4
@@ -46,9 +47,9 @@ class _State(NamedTuple):
 
 
 @jax.jit
-def _iterate(energy: Energy, metric: Metric, state: _State, steps: int) -> _State:
+def _iterate(energy: Energy, preconditioner: Preconditioner, state: _State, steps: int) -> _State:
     def step(_: int, state: _State) -> _State:
-        preconditioned = metric.push(metric.pull(state.residual))
+        preconditioned = preconditioner.push(preconditioner.pull(state.residual))
         size = jnp.sum(state.residual * preconditioned)
         direction = (
             preconditioned + jnp.where(state.size > 0, size / state.size, 0) * state.direction
@@ -79,7 +80,7 @@ _gradient = jax.jit(Energy.gradient)
 class Solver:
     def __init__(self, energy: Energy, start: Array, clock: Clock) -> None:
         self.energy, self.start, self.clock = energy, start, clock
-        self.metric = structural_metric(energy, start)
+        self.preconditioner = structural(energy, start)
         self.iterations = 0
 
     def _solve(self, right: Array, error: float) -> tuple[Array, float]:
@@ -89,7 +90,7 @@ class Solver:
         done, length = 0, 0.0
         for window in windows(5):
             state = self.clock.loop(
-                lambda state, steps: _iterate(self.energy, self.metric, state, steps),
+                lambda state, steps: _iterate(self.energy, self.preconditioner, state, steps),
                 state._replace(gain=jax.device_put(nothing)),
                 window,
             )

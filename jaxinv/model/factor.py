@@ -5,11 +5,18 @@ from collections.abc import Mapping
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxinv.energy.terms import Term, total
-from jaxinv.support.checks import Shape, as_inexact
+from jaxinv.expressions.algebra import Monomial, Values, Variable, is_expression, symbols
+from jaxinv.expressions.unknown import Unknown
+from jaxinv.potentials import Logarithm
+from jaxinv.support.checks import Shape, as_inexact, shaped
 from jaxinv.support.pytree import Pytree
+
+UNNAMED = "x"
+"""The variable of a factor that names none."""
 
 
 class Factor(Pytree):
@@ -17,25 +24,53 @@ class Factor(Pytree):
 
     @abc.abstractmethod
     def terms(self, shape: Shape) -> tuple[Term, ...]:
-        """The factor's energy, for an unknown of the given shape."""
+        """The factor's energy, for a variable of the given shape."""
+
+    def normalisers(self, shape: Shape) -> tuple[Term, ...]:
+        """Terms on the factor's unknown parameters alone: the logarithm of its integral."""
+        return ()
 
     def energy(self, x: Any, hyperparameters: Mapping[str, Any] | None = None) -> Array:
-        """−log density, less what depends on neither x nor an unknown parameter."""
-        x = as_inexact(x, "x")
-        return total(_with_normaliser(term, x, hyperparameters) for term in self.terms(x.shape))
+        """−log density, less what depends on nothing unknown. x may be a dictionary by name."""
+        values = by_name(x, hyperparameters)
+        shape = values[UNNAMED].shape if UNNAMED in values else ()
+        return energy_of((*self.terms(shape), *self.normalisers(shape)), values)
 
     def log_density(self, x: Any, hyperparameters: Mapping[str, Any] | None = None) -> Array:
         """−`energy`, exactly: −∞ outside the support, and nothing is smoothed."""
         return -self.energy(x, hyperparameters)
 
 
-def _with_normaliser(term: Term, x: Array, hyperparameters: Mapping[str, Any] | None) -> Array:
-    if term.unknown is None:
-        return term.value(x)
-    name = term.unknown.label
-    if name not in (hyperparameters or {}):
-        raise ValueError(f"`{name}` is unknown: pass hyperparameters={{{name!r}: value}}.")
-    value = as_inexact(hyperparameters[name], name)  # type: ignore[index]
-    safe = jnp.where(value > 0, value, 1)
-    energy = term.given({name: safe}).value(x) - term.unknown.count * term.power * jnp.log(safe)
-    return jnp.where(value > 0, energy, jnp.inf)
+def by_name(x: Any, others: Values | None = None, name: str = UNNAMED) -> dict[str, Array]:
+    given = {**(x if isinstance(x, Mapping) else {name: x}), **(others or {})}
+    return {name: as_inexact(value, name) for name, value in given.items()}
+
+
+def energy_of(terms: tuple[Term, ...], values: dict[str, Array]) -> Array:
+    safe, possible = dict(values), jnp.array(True)
+    for symbol in symbols(terms):
+        if (name := symbol.label) not in values:
+            cure = "give it a value by name" if isinstance(symbol, Variable) else None
+            cure = cure or f"pass hyperparameters={{{name!r}: value}}"
+            raise ValueError(f"`{name}` is unknown: {cure}.")
+        value = shaped(values[name], symbol.shape, name)
+        if isinstance(symbol, Unknown):  # a stand-in keeps NaN out of the gradient
+            safe[name], possible = jnp.where(value > 0, value, 1), possible & (value > 0)
+
+    def value_of(term: Term) -> Array:
+        if not is_expression(term.operator):
+            return term.given(safe).value(safe[UNNAMED])
+        return term.replace(operator=None).given(safe).values(term.operator(safe)).sum()
+
+    return jnp.where(possible, total(map(value_of, terms)), jnp.inf)
+
+
+def scale_normaliser(scale: Any, dimensions: Any) -> tuple[Term, ...]:
+    """For a density with the factor `scale` ** `dimensions`: one count, or one for each output."""
+    if not is_expression(scale):
+        return ()
+    if isinstance(scale, Monomial) and not scale.base.shape:  # the coefficient is a constant
+        scale = scale.base**scale.exponent
+    if not scale.shape:
+        dimensions = dimensions.sum() if np.ndim(dimensions) else dimensions
+    return (Term(Logarithm(), scale, weight=1.0 * dimensions),)

@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,48 +11,41 @@ from jax import Array
 
 from jaxinv.energy.claims import require_true_claims
 from jaxinv.energy.coordinates import Standardised
-from jaxinv.energy.fitting import data_spread, unexplained, unknown_spread
-from jaxinv.energy.terms import Energy, Term, is_bound, total
-from jaxinv.expressions.unknown import Unknown
-from jaxinv.likelihoods import Likelihood, Measurement
-from jaxinv.model.factor import Factor
-from jaxinv.operators.general import parts_of
-from jaxinv.operators.linearity import applied
-from jaxinv.operators.parts import OnParts
-from jaxinv.potentials import Square
-from jaxinv.support.checks import (
-    Shape,
-    as_finite,
-    as_inexact,
-    as_positive,
-    has_tracers,
-    is_traced,
-    shaped,
-)
-
-_UNEXPLAINED = 3.0
-"""Residuals of so many times the noise are no accident of a roughly stated noise level."""
+from jaxinv.energy.layout import Layout
+from jaxinv.energy.parameters import Parameters, Positive
+from jaxinv.energy.terms import Energy, Term, total
+from jaxinv.expressions.algebra import Applied, Variable, given, is_expression, symbols
+from jaxinv.expressions.unknown import Unknown, map_unknowns
+from jaxinv.model import checks, naming, typical
+from jaxinv.model.factor import UNNAMED, Factor, by_name, energy_of
+from jaxinv.model.likelihood import Likelihood
+from jaxinv.model.lowering import find_fields, lowered, variables
+from jaxinv.model.prior import PriorOn
+from jaxinv.potentials import Logarithm
+from jaxinv.support.checks import Shape, as_finite, as_positive, shaped
 
 
-def _is_unknown(node: Any) -> bool:
-    return isinstance(node, Unknown)
-
-
-def _unknowns(tree: Any) -> list[Unknown]:
-    return list(filter(_is_unknown, jax.tree.leaves(tree, is_leaf=_is_unknown)))
+def _unnamed(likelihoods: list[Likelihood]) -> Variable | None:
+    """The variable of the likelihoods that are given a plain operator."""
+    operators = [each.operator for each in likelihoods if not is_expression(each.operator)]
+    shapes = {operator.input_shape for operator in operators}
+    if len(shapes) > 1:
+        raise ValueError(f"The likelihoods disagree on the unknown's shape: {sorted(shapes)}.")
+    is_complex = any(operator.complex_input for operator in operators)
+    return Variable(UNNAMED, shapes.pop(), complex=is_complex) if shapes else None
 
 
 class Posterior(Factor):
     """π(x | data) ∝ exp(−U(x)), for one or more likelihoods and any number of priors.
 
     `energy(x)` is U and `log_density(x)` is −U. Both are pure, and work under `jit`, `grad` and
-    `vmap`. With unknown parameters they take a dictionary of their values too, and include the
-    normalisers and the hyperpriors.
+    `vmap`. With several variables, x is a dictionary by name. Unknown parameters take their values
+    from it or from a second one; U then includes the normalisers and the hyperpriors.
     """
 
     factors: tuple[Factor, ...]
-    shape: Shape = eqx.field(static=True)
-    is_complex: bool = eqx.field(static=True)
+    _normalisers: tuple[Term, ...]
+    """Kept, since a rank may not be found under a transformation."""
 
     def __init__(self, *likelihoods_and_priors: Factor) -> None:
         factors: list[Factor] = []
@@ -61,24 +53,31 @@ class Posterior(Factor):
             if not isinstance(factor, Factor):
                 raise TypeError(f"A posterior takes likelihoods and priors, not {factor!r}.")
             factors += factor.factors if isinstance(factor, Posterior) else [factor]
-        operators = [factor.operator for factor in factors if isinstance(factor, Likelihood)]
-        shapes = {operator.input_shape for operator in operators}
-        if not shapes:
-            raise ValueError("A posterior needs a likelihood, which fixes the unknown's shape.")
-        if len(shapes) > 1:
-            raise ValueError(f"The likelihoods disagree on the unknown's shape: {sorted(shapes)}.")
-        (self.shape,) = shapes
-        self.is_complex = any(operator.complex_input for operator in operators)
         self.factors = tuple(factors)
+        if not self.likelihoods:
+            raise ValueError("A posterior needs a likelihood, which fixes the unknown's shape.")
+        self.factors = naming.named(self.factors, variables(self.terms()))
+        self._normalisers = tuple(
+            term for factor in (*self.likelihoods, *self._bound_priors)
+            for term in factor.normalisers(())
+        )  # fmt: skip
+        checks.require_normalised(self._bound_priors)
         energy = self.as_energy()  # each factor checks that it fits the shape
         require_true_claims(energy)
-        supports: list[Any] = [term.potential.support for term in energy.only(is_bound).terms]
-        self._check_bounds(supports)
+        checks.require_room(self.terms())
         if self.unknowns:
-            self._check_unknowns(energy, supports)
-            self.factors = tuple(map(self._with_typical_values, factors))
-            energy = self.as_energy()
-        self._check_real_unknown(energy)
+            self._set_typical_values()
+            energy = given(self.as_energy(), typical.first_guesses(self.terms(), self.fields))
+        checks.require_explained(energy, self.names_variables or self.is_complex)
+
+    def _set_typical_values(self) -> None:
+        for unknown in self.unknowns:
+            if unknown.typical is None:
+                value = typical.typical_value(unknown, self.terms(), self.likelihoods, self.fields)
+                self.factors, self._normalisers = map_unknowns(
+                    lambda u: u.replace(typical=value) if u.label == unknown.label else u,  # noqa: B023
+                    (self.factors, self._normalisers),
+                )
 
     @property
     def likelihoods(self) -> tuple[Likelihood, ...]:
@@ -90,137 +89,137 @@ class Posterior(Factor):
 
     @property
     def unknowns(self) -> list[Unknown]:
-        return _unknowns(self.factors)
+        return naming.unknowns(self.factors)
 
-    def given(self, hyperparameters: Mapping[str, Any]) -> "Posterior":
-        """The posterior of x alone, with these values in place of unknown parameters."""
+    @property
+    def variables(self) -> dict[str, Variable]:
+        """By name, those inside operators too."""
+        return variables(self.terms())
 
-        def fill(node: Any) -> Any:
-            if _is_unknown(node) and node.label in hyperparameters:
-                return as_positive(hyperparameters[node.label], node.label, exact=True)
-            return node
+    @property
+    def fields(self) -> dict[str, Variable]:
+        """The variables that are no parameters. The first is what a result's own `mean` is of."""
+        found = find_fields(self.terms())
+        if not found:
+            raise ValueError("The model has no variable to infer: use a Variable or an operator.")
+        return dict(sorted(found.items(), key=lambda item: item[0] != UNNAMED))
 
-        return jax.tree.map(fill, self, is_leaf=_is_unknown)
+    @property
+    def shape(self) -> Shape:
+        """Of the first variable."""
+        return next(iter(self.fields.values())).shape
 
-    def terms(self, shape: Shape) -> tuple[Term, ...]:
-        terms = [
-            term.replace(likelihood=index)
+    @property
+    def is_complex(self) -> bool:
+        return next(iter(self.fields.values())).complex
+
+    @property
+    def names_variables(self) -> bool:
+        """Whether the user has named any, so that functions of them take a dictionary."""
+        return bool(variables(self.factors))
+
+    def _measured_terms(self) -> list[Term]:
+        x = _unnamed(list(self.likelihoods))
+        return [
+            term.replace(
+                operator=term.operator if is_expression(term.operator) else Applied(term.operator, x),
+                likelihood=index,
+            )
             for index, factor in enumerate(self.likelihoods)
-            for term in factor.terms(shape)
+            for term in factor.terms(x.shape if x else ())
         ]
+
+    @property
+    def _bound_priors(self) -> list[PriorOn]:
+        fields = find_fields(self._measured_terms())
+        subject = fields.get(UNNAMED) or (next(iter(fields.values())) if len(fields) == 1 else None)
         for prior in self.priors:
-            for term in prior.terms(shape):
-                if term.unknown is not None and self.is_complex:
-                    term = term.replace(unknown=term.unknown.counting(2 * term.unknown.count))
-                terms.append(term)
-        return tuple(terms)
+            if subject is None and not isinstance(prior, PriorOn):
+                raise ValueError(
+                    f"Say which of {list(fields)} {type(prior).__name__} is for, with `.on(...)`."
+                )
+        return [p if isinstance(p, PriorOn) else PriorOn(p, subject) for p in self.priors]
+
+    def terms(self, shape: Shape = ()) -> tuple[Term, ...]:
+        """Of all its factors, on expressions."""
+        priors = (term for prior in self._bound_priors for term in prior.terms(shape))
+        return (*self._measured_terms(), *priors)
+
+    def normalisers(self, shape: Shape = ()) -> tuple[Term, ...]:
+        return self._normalisers
+
+    def given(self, values: Mapping[str, Any]) -> "Posterior":
+        """The posterior of the rest, with these values in place of parameters or variables."""
+        known = {}
+        for symbol in symbols(self.factors):
+            if (name := symbol.label) in values:
+                check = as_positive if symbol.positive else as_finite
+                value = check(values[name], name, exact=True)
+                known[name] = value if symbol.positive else shaped(value, symbol.shape, name)
+        factors = (f for f in given(self.factors, known) if not isinstance(_subject(f), _ARRAYS))
+        return Posterior(*factors)
 
     def energy(self, x: Any, hyperparameters: Mapping[str, Any] | None = None) -> Array:
-        """U(x): −log posterior density, less what depends on neither x nor a parameter."""
-        energy = super().energy(shaped(as_inexact(x, "x"), self.shape, "x"), hyperparameters)
-        values = hyperparameters or {}
-        hyperpriors = total(
-            u.log_prior(as_inexact(values[u.label], u.label)) for u in self.unknowns
-        )
+        """U(x): −log posterior density, less what depends on nothing unknown."""
+        values = by_name(x, hyperparameters, next(iter(self.fields)))
+        energy = energy_of((*self.terms(), *self._normalisers), values)
+        hyperpriors = total(u.log_prior(values[u.label]) for u in self.unknowns)
         return jnp.where(energy < jnp.inf, energy - hyperpriors, energy)
 
     def as_energy(self) -> Energy:
-        """The model as solvers see it: over a real array, laid out by `to_real`."""
-        terms = self.terms(self.shape)
-        if self.is_complex:
-            terms = tuple(term.replace(operator=OnParts(term.operator)) for term in terms)
-        return Energy(terms, (2, *self.shape) if self.is_complex else self.shape)
+        """The model as solvers see it: over one real array, with expressions for parameters."""
+        return lowered(self.terms(), self.fields)
 
-    def standardised(self) -> Standardised:
-        """`as_energy` in the coordinates in which solvers work."""
-        model = Standardised.of(self.as_energy())
-        whitens = any(getattr(factor, "covariance", None) is not None for factor in self.factors)
+    def standardised(self, starts: Mapping[str, Any] | None = None) -> Standardised:
+        """`as_energy` in the coordinates in which solvers work, about these values if any."""
+        parameters, relative = self._parameters(starts or {})
+
+        def standardise() -> Standardised:
+            return Standardised.of(given(self.as_energy(), relative), parameters)
+
+        model = standardise()
+        whitens = any(getattr(_plain(f), "covariance", None) is not None for f in self.factors)
         if whitens and (model.origin.any() or model.expects_far):
             with jax.enable_x64(True):  # whitening the data is the one step that rounds them
-                model = dataclasses.replace(model, exact=Standardised.of(self.as_energy()).exact)
+                precise = standardise()
+            model = dataclasses.replace(model, exact=precise.exact, symbolic=precise.symbolic)
         return model
 
-    def to_real(self, x: Any, name: str = "x") -> np.ndarray:
-        x = shaped(as_finite(x, name, exact=True), self.shape, name)
-        if np.iscomplexobj(x) and not self.is_complex:
-            raise TypeError(f"`{name}` is complex, but the unknown is real.")
-        return np.stack([x.real, x.imag]) if self.is_complex else np.asarray(x)
+    def _parameters(self, starts: Mapping[str, Any]) -> tuple[Parameters, dict[str, Any]]:
+        """And each Unknown as a multiple of itself, which puts it in units of its start."""
+        terms, fields = self.terms(), self.fields
+        own = [t for t in terms if not variables(t.operator).keys() & fields.keys()]
+        coordinates: dict[str, Any] = {
+            u.label: Positive(u, starts[u.label]) if u.label in starts else typical.positive_coordinate(u)
+            for u in self.unknowns
+        }
+        relative = {u.label: coordinates[u.label].start * u.replace(prior=None, typical=None) for u in self.unknowns}
+        for name, variable in variables(terms).items():
+            if name not in fields:
+                coordinates[name] = typical.confined_coordinate(variable, own, starts.get(name))
+        shapes = tuple(np.shape(coordinate.start) for coordinate in coordinates.values())
 
-    def from_real(self, x: np.ndarray) -> np.ndarray:
-        return x[0] + 1j * x[1] if self.is_complex else x
+        def in_units(term: Term) -> Term:
+            # The logarithm of a multiple differs by a constant, and the multiple may be extreme.
+            plain = isinstance(term.potential, Logarithm) and _is_power(term.operator)
+            return term if plain else given(term, relative)
 
-    def _check_bounds(self, supports: list[tuple[Any, Any]]) -> None:
-        if supports and self.is_complex:
-            raise ValueError("Bounds need a real unknown, but a likelihood makes it complex.")
-        if not has_tracers(supports) and any(
-            np.any(np.asarray(lower) > np.asarray(upper))
-            for lower, _ in supports
-            for _, upper in supports
-        ):
-            raise ValueError("The priors' bounds leave no value possible: `lower` exceeds `upper`.")
-
-    def _check_unknowns(self, energy: Energy, supports: list[tuple[Any, Any]]) -> None:
-        names = [unknown.label for unknown in self.unknowns]
-        if len(set(names)) < len(names):
-            raise ValueError(f"Two unknowns share a name in {names}: use Unknown(name=...).")
-        for unknown in energy.unknowns:
-            if not is_traced(unknown.count) and not unknown.count:
-                raise ValueError(
-                    f"`{unknown.label}` cannot be inferred: its normaliser is not known. "
-                    "That needs a transform of known rank, or some observed data."
-                )
-        in_priors = _unknowns(self.priors)
-        cone = all(
-            is_traced(bound) or np.isin(bound, (0, np.inf, -np.inf)).all()
-            for bound in jax.tree.leaves(supports)
-        )
-        if in_priors and not (cone and len(self.priors) - len(supports) == 1):
-            raise ValueError(
-                f"`{in_priors[0].label}` cannot be inferred: beside any prior other than "
-                "Positive(), its normaliser is not known. Give it a value, or drop the other prior."
-            )
-
-    def _check_real_unknown(self, energy: Energy) -> None:
-        """A Function does not show whether it is meant for a complex x, but its data may."""
-        undeclared = energy.only(
-            lambda term: (
-                term.likelihood is not None
-                and term.operator.linear
-                and term.operator.complex_output
-                and any(getattr(A, "takes_complex", True) is None for A in parts_of(term.operator))
-            )
-        )
-        if self.is_complex or not undeclared.terms or has_tracers(energy):
-            return
-        with jax.ensure_compile_time_eval():
-            if has_tracers([applied(t.operator, np.zeros(self.shape)) for t in undeclared.terms]):
-                return
-            size = float(unexplained(Standardised.of(undeclared).typical))
-        if size > _UNEXPLAINED:
-            raise ValueError(
-                f"No real unknown explains these complex data: it leaves {size:.3g} times the "
-                "noise. Say what the unknown is, with Function(..., complex=True) or complex=False."
-            )
-
-    def _with_typical_values(self, factor: Factor) -> Factor:
-        """Centre the default hyperpriors on the scale that the data suggest."""
-        if not _unknowns(factor):
-            return factor
-        if isinstance(factor, Measurement):
-            scale = 30 / data_spread(factor.data, factor.observed)
-        else:
-            measured = [f for f in self.likelihoods if isinstance(f, Measurement)]
-            scale = 4 / unknown_spread(_plain_term(measured[0])) if measured else 1.0
-        (term,) = (term for term in factor.terms(self.shape) if term.unknown is not None)
-        typical = (scale / np.ones(()) / term.scale).mean() ** (1 / term.power)
-        return jax.tree.map(
-            lambda node: node.replace(typical=typical) if _is_unknown(node) else node,
-            factor,
-            is_leaf=_is_unknown,
-        )
+        free = (t for t in own if not (t.box and isinstance(t.operator, Variable)))
+        terms = tuple(map(in_units, (*free, *self._normalisers)))
+        layout = Layout(tuple(coordinates), shapes)
+        return Parameters(tuple(coordinates.values()), terms, layout), relative
 
 
-def _plain_term(measurement: Measurement) -> Term:
-    """A square about the output that would explain the data, whatever their noise."""
-    target = measurement.expected_output()
-    return Term(Square(), measurement.operator, offset=-target, weight=measurement.observed)
+_ARRAYS = (np.ndarray, np.generic, jax.Array)
+
+
+def _is_power(expression: Any) -> bool:
+    return isinstance(getattr(expression, "base", expression), Unknown)
+
+
+def _plain(factor: Factor) -> Factor:
+    return factor.prior if isinstance(factor, PriorOn) else factor
+
+
+def _subject(factor: Any) -> Any:
+    return getattr(factor, "expression", getattr(factor, "operator", None))

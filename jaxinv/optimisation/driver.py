@@ -14,7 +14,7 @@ from jaxinv.energy.coordinates import MOST_ORIGINS, Standardised, result_dtype
 from jaxinv.energy.memory import require_memory, working_values
 from jaxinv.energy.terms import Energy, is_bound, is_constraint, total
 from jaxinv.energy.widths import is_even, precisions, uneven_scales, wall_precision
-from jaxinv.optimisation.bases import has_dual
+from jaxinv.optimisation.problems import has_dual
 from jaxinv.optimisation.common import Iterate
 from jaxinv.optimisation.first_order import optax_iterates
 from jaxinv.optimisation.quasi_newton import (
@@ -105,11 +105,13 @@ def _follow(
 
 
 def checked_starts(model: Standardised, x0: np.ndarray | None) -> list[Array]:
-    """The user's start, or else the model's own, in the model's coordinates."""
+    """The user's start, and the model's own where that is NaN, in the model's coordinates."""
     energy = model.typical
     require_memory(working_values(energy), "Use a coarser grid, or solve it in parts.")
     if x0 is None:
         return natural_starts(energy)
+    if np.isnan(x0).any():
+        x0 = np.where(np.isnan(x0), model.to_x(default_start(energy)), x0)
     start = model.to_z(np.clip(x0, *model.bounds))
     if not math.isfinite(value(energy, start)):
         raise ValueError("The density is zero or NaN at `x0`. Start inside the support.")
@@ -235,7 +237,7 @@ def minimise_with(
 ) -> tuple[Standardised, Minimum]:
     """Run `optimizer` until it stalls, then check with `minimise` that this is a minimum."""
     x, model = model.to_x(start), model.unscaled()  # a learning rate is in the user's units
-    energy, start = model.energy, model.to_z(x)
+    energy, start = model.typical, model.to_z(x)
     goal = tol * energy.size
     iterates = optax_iterates(optimizer, energy, start, clock)
     result, failure = _follow(

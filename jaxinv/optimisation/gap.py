@@ -14,7 +14,8 @@ from jax import Array
 
 from jaxinv.energy.terms import Energy, Term, is_bound, total
 from jaxinv.linalg.fourier import from_fourier, to_fourier
-from jaxinv.preconditioners.structural import floored
+from jaxinv.preconditioners.bases import floored
+from jaxinv.preconditioners.structural import fourier_basis, fourier_spectrum
 from jaxinv.support.precision import in_float64
 
 _ROUNDS = 8
@@ -38,8 +39,8 @@ def _pull(energy: Energy, duals: Duals) -> Array:
 
 def _balanced(energy: Energy, duals: Duals) -> tuple[Duals, Array]:
     """The nearest duals that sum to zero, those of the bounds kept, and whether they do."""
-    free, grid = energy.without(is_bound), energy.grid
-    spectrum = floored(free.spectrum(jnp.zeros(energy.shape), grid))
+    free, basis = energy.without(is_bound), fourier_basis(energy)
+    spectrum = floored(fourier_spectrum(free, jnp.zeros(energy.shape), basis))
     size = total(
         jnp.linalg.norm(t.operator.adjoint(p)) for t, p in zip(energy.terms, duals, strict=True)
     )
@@ -49,7 +50,7 @@ def _balanced(energy: Energy, duals: Duals) -> tuple[Duals, Array]:
         tol=0,
         atol=_ROUNDING * size / 10,
         maxiter=3000,
-        M=lambda r: from_fourier(to_fourier(r, grid) / spectrum, grid, energy.shape),
+        M=lambda r: basis.point(basis.of_gradient(r) / spectrum),
     )
     duals = tuple(
         p if is_bound(t) else p - t.curvature * t.operator(direction)
@@ -94,7 +95,7 @@ def _gap(energy: Energy, x: Array, found: tuple[Array | None, ...]) -> Array:
 
     gap = jnp.nanmin(jax.lax.scan(improve, duals, length=_ROUNDS)[1])
     for k, term in enumerate(energy.terms):
-        if is_bound(term):  # a finite box can take up the whole imbalance by itself
+        if is_bound(term) and energy.layout.single:  # a finite box can take up the whole imbalance by itself
             absorbed = (*duals[:k], duals[k] - _pull(energy, duals), *duals[k + 1 :])
             gap = jnp.fmin(gap, _bound(energy, outputs, absorbed))
     return gap

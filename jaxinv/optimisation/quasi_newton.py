@@ -13,7 +13,8 @@ from jax import Array
 from jaxinv.energy.terms import Energy, Term, is_bound, is_constraint, total
 from jaxinv.optimisation.common import Iterate, estimated_error, feasible, windows
 from jaxinv.potentials import Potential, squared_modulus
-from jaxinv.preconditioners.structural import Metric, structural_metric, typical_curvature
+from jaxinv.preconditioners.preconditioner import Preconditioner
+from jaxinv.preconditioners.structural import confining_curvature, structural
 from jaxinv.support.clock import Clock
 
 _MEMORY = 10
@@ -57,16 +58,16 @@ def _relax(energy: Energy, x: Array, widths: Array | None) -> Energy:
             return term
         curvature = term.potential.curvature
         if is_constraint(term):
-            curvature = typical_curvature(energy, x) / jnp.mean(jnp.asarray(term.scale) ** 2)
+            curvature = confining_curvature(energy, term, x) / jnp.mean(jnp.asarray(term.scale) ** 2)
         step = 1 / jnp.mean(jnp.asarray(curvature))
         if widths is not None and is_bound(term):
-            step = widths**2
+            step = term.operator(widths) ** 2
         elif widths is not None and not is_constraint(term):
             step = 1 / jnp.asarray(curvature)
         shift = jnp.zeros_like(term.argument(term.operator(x)))
         return term.replace(potential=_Envelope(term.potential, shift, step))
 
-    return Energy(tuple(map(relax, energy.terms)), energy.shape)
+    return energy.with_terms(map(relax, energy.terms))
 
 
 @jax.jit
@@ -76,7 +77,7 @@ def _stiffened(relaxed: Energy, factor: float) -> Energy:
             return term
         return term.replace(potential=_Envelope(old.exact, old.shift / factor, old.step / factor))
 
-    return Energy(tuple(map(stiffen, relaxed.terms)), relaxed.shape)
+    return relaxed.with_terms(map(stiffen, relaxed.terms))
 
 
 class _State(NamedTuple):
@@ -92,13 +93,13 @@ class _State(NamedTuple):
 _directions = optax.scale_by_lbfgs(_MEMORY)
 
 
-def _latent_gradient(energy: Energy, metric: Metric, x: Array) -> Array:
-    return metric.decode(metric.pull(energy.gradient(x)))
+def _latent_gradient(energy: Energy, preconditioner: Preconditioner, x: Array) -> Array:
+    return preconditioner.basis.decode(preconditioner.pull(energy.gradient(x)))
 
 
 @jax.jit
-def _start(energy: Energy, metric: Metric, x: Array) -> _State:
-    gradient = _latent_gradient(energy, metric, x)
+def _start(energy: Energy, preconditioner: Preconditioner, x: Array) -> _State:
+    gradient = _latent_gradient(energy, preconditioner, x)
     latent = jnp.zeros_like(gradient)
     return _State(x, latent, gradient, _directions.init(latent), jnp.zeros(()), jnp.zeros((), bool))
 
@@ -138,29 +139,29 @@ def _line_search(
 
 
 @jax.jit
-def _advance(energy: Energy, metric: Metric, state: _State, steps: int) -> _State:
+def _advance(energy: Energy, preconditioner: Preconditioner, state: _State, steps: int) -> _State:
     def iterate(carry: tuple[int, _State]) -> tuple[int, _State]:
         count, state = carry
         fresh = state.memory.count == 0  # type: ignore[union-attr]
         ascent, memory = _directions.update(state.gradient, state.memory, state.latent)
         direction = -jnp.where(fresh, state.gradient, ascent)  # type: ignore[arg-type]
         slope = jnp.sum(direction * state.gradient)
-        step = metric.push(metric.encode(direction))
+        step = preconditioner.push(preconditioner.basis.encode(direction))
         length, change = _line_search(energy, state.x, step, -jnp.abs(slope), fresh)
         failed = length == 0
         x = jnp.where(failed, state.x, state.x + length * step)
         latent = jnp.where(failed, 0, state.latent + length * direction)
         memory = jax.lax.cond(failed, lambda: _directions.init(latent), lambda: memory)
-        gradient = _latent_gradient(energy, metric, x)
+        gradient = _latent_gradient(energy, preconditioner, x)
         return count + 1, _State(x, latent, gradient, memory, state.gain - change, failed & fresh)
 
     return jax.lax.while_loop(lambda c: (c[0] < steps) & ~c[1].stuck, iterate, (0, state))[1]
 
 
 @jax.jit
-def _promised_gain(energy: Energy, metric: Metric, state: _State) -> Array:
+def _promised_gain(energy: Energy, preconditioner: Preconditioner, state: _State) -> Array:
     """What a Newton step along the gradient would gain. It exposes a search stuck at a kink."""
-    direction = metric.push(metric.encode(state.gradient))
+    direction = preconditioner.push(preconditioner.basis.encode(state.gradient))
     (bent,) = jax.vjp(energy.gradient, state.x)[1](direction)
     slope, curvature = jnp.sum(state.gradient**2), jnp.abs(jnp.sum(bent * direction))
     return jnp.where(slope == 0, 0, slope / 2 * (slope / curvature))
@@ -189,7 +190,7 @@ def _update_multipliers(
             )
         terms.append(term)
     gain = energy.without(is_constraint).change(allowed, before - allowed)
-    return Energy(tuple(terms), energy.shape), allowed, tuple(duals), jnp.stack([gain, bregman])
+    return energy.with_terms(terms), allowed, tuple(duals), jnp.stack([gain, bregman])
 
 
 def _is_due(turn: int) -> bool:
@@ -200,13 +201,13 @@ def quasi_newton_iterates(energy: Energy, x: Array, clock: Clock) -> Iterator[It
     """L-BFGS for a smooth energy."""
     iterations = 0
     for turn, window in enumerate(windows(first=10)):
-        if turn == 0 or (energy.black_box and _is_due(turn)):  # such a metric holds only near x
-            metric = structural_metric(energy, x)
-            state = _start(energy, metric, x)
+        if turn == 0 or (energy.black_box and _is_due(turn)):  # such a preconditioner holds only near x
+            preconditioner = structural(energy, x)
+            state = _start(energy, preconditioner, x)
         state = state._replace(gain=jnp.zeros(()))
-        state = clock.loop(functools.partial(_advance, energy, metric), state, window)
+        state = clock.loop(functools.partial(_advance, energy, preconditioner), state, window)
         x, iterations = state.x, iterations + window
-        promised = float(_promised_gain(energy, metric, state)) if energy.black_box else 0
+        promised = float(_promised_gain(energy, preconditioner, state)) if energy.black_box else 0
         yield Iterate(x, iterations, estimated_error(float(state.gain)) + promised)
 
 
@@ -218,11 +219,11 @@ def multiplier_iterates(
     allowed, iterations, stiffness, stiffening = x, 0, 1.0, 1.0
     for turn, rounds in enumerate(windows(first=1)):
         if _is_due(turn) or stiffening > 1:
-            metric = structural_metric(relaxed, x)
+            preconditioner = structural(relaxed, x)
         before, stiffening = allowed, 1.0
         for _ in range(rounds):
-            advance = functools.partial(_advance, relaxed, metric)
-            state = clock.loop(advance, _start(relaxed, metric, x), _STEPS_PER_MULTIPLIER)
+            advance = functools.partial(_advance, relaxed, preconditioner)
+            state = clock.loop(advance, _start(relaxed, preconditioner, x), _STEPS_PER_MULTIPLIER)
             x, iterations = state.x, iterations + _STEPS_PER_MULTIPLIER
             solved = relaxed
             relaxed, allowed, duals, report = _update_multipliers(
@@ -232,5 +233,5 @@ def multiplier_iterates(
         if bregman > 3 * gain and stiffness < _MOST_STIFFENING:
             stiffening = 2.0
             relaxed, stiffness = _stiffened(relaxed, stiffening), stiffness * stiffening
-        promised = float(_promised_gain(solved, metric, state)) if energy.black_box else 0
+        promised = float(_promised_gain(solved, preconditioner, state)) if energy.black_box else 0
         yield Iterate(allowed, iterations, estimated_error(gain, bregman) + promised, duals)

@@ -17,9 +17,7 @@ from jax import Array
 
 from jaxinv.energy.terms import Energy, Term, is_bound, is_constraint, total
 from jaxinv.energy.widths import precisions
-from jaxinv.optimisation.bases import (
-    FourierBasis,
-    PixelBasis,
+from jaxinv.optimisation.problems import (
     Problem,
     in_dense_basis,
     in_fast_basis,
@@ -28,7 +26,8 @@ from jaxinv.optimisation.bases import (
 )
 from jaxinv.optimisation.common import Iterate, estimated_error, feasible, windows
 from jaxinv.potentials import squared_modulus
-from jaxinv.preconditioners.structural import floored, typical_curvature
+from jaxinv.preconditioners.bases import PixelBasis, floored
+from jaxinv.preconditioners.structural import confining_curvature, fourier_spectrum
 from jaxinv.support.clock import Clock
 
 _EQUILIBRATED_PENALTY = 0.3
@@ -70,8 +69,8 @@ def _relaxation(problem: Problem) -> float:
 def _tuned(problem: Problem, penalties: tuple[Array, ...], x: Array) -> _Tuning:
     split = total(p * s for p, s in zip(penalties, problem.spectra, strict=True))
     explicit = jnp.zeros(())
-    if problem.explicit.terms and isinstance(problem.basis, FourierBasis):
-        explicit = jnp.nan_to_num(problem.explicit.spectrum(x, problem.basis.grid), posinf=0)
+    if problem.explicit.terms and not isinstance(problem.basis, PixelBasis):
+        explicit = jnp.nan_to_num(fourier_spectrum(problem.explicit, x, problem.basis), posinf=0)
         explicit += 1e-3 * split.mean()
     stiffness = split + problem.curvature
     if not isinstance(problem.basis, PixelBasis):
@@ -97,13 +96,13 @@ def _prepare(
     energy: Energy, x: Array, problem: Problem | None
 ) -> tuple[Problem, _Tuning, _State, _Point]:
     problem = problem or in_fast_basis(energy)
-    split, typical = problem.split, typical_curvature(energy, x)
+    split = problem.split
 
     def first_penalty(term: Term) -> Array:
         if isinstance(problem.basis, PixelBasis):
             return jnp.full((), _EQUILIBRATED_PENALTY, x.dtype)
         if is_constraint(term):
-            return typical / (1 if is_bound(term) else term.gram_spectrum(x, energy.grid).mean())
+            return confining_curvature(energy, term, x)
         return term.curvature.mean()
 
     penalties = tuple(map(first_penalty, split.terms))

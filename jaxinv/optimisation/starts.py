@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxinv.energy.conditionals import colouring, conditional_change, is_local, likely_moves, pieces
+from jaxinv.energy.conditionals import block_by_block, colouring, conditional_change, is_local, likely_moves, pieces
 from jaxinv.energy.fitting import is_measured, least_squares
 from jaxinv.energy.terms import Energy, Term, is_bound, is_constraint
 from jaxinv.optimisation.common import feasible
@@ -52,7 +52,7 @@ def _trespass(term: Term, margin: float) -> Term:
     lower, upper = jnp.minimum(lower, upper), jnp.maximum(lower, upper)
     inset = jnp.minimum(margin, (upper - lower) / 4)
     potential = _Trespass(lower + inset, upper - inset)
-    return Term(potential, term.operator, offset=term.offset, weight=term.weight)
+    return Term(potential, term.operator, offset=term.offset, weight=term.weight, variables=term.variables)
 
 
 def _strictly_inside(energy: Energy) -> Array | None:
@@ -60,7 +60,7 @@ def _strictly_inside(energy: Energy) -> Array | None:
     walls = energy.only(lambda term: term.potential.extended_valued)
     x = jnp.zeros(energy.shape)
     for margin in _MARGINS:
-        inner = Energy(tuple(_trespass(term, margin) for term in walls.terms), energy.shape)
+        inner = energy.with_terms(_trespass(term, margin) for term in walls.terms)
         for iterate in itertools.islice(quasi_newton_iterates(inner, x, Clock()), _INWARD_REVIEWS):
             if np.isfinite(value(energy, iterate.x)):
                 return iterate.x
@@ -126,7 +126,10 @@ def natural_starts(energy: Energy) -> list[Array]:
 @jax.jit
 def _conditional_minima(energy: Energy, x: Array, colours: Array) -> Array:
     """Each element takes the best of its modes given the others (Besag's iterated modes)."""
+    return block_by_block(lambda _, *block: _block_minima(*block), energy, x, colours)
 
+
+def _block_minima(energy: Energy, x: Array, colours: Array) -> Array:
     def improve(turn: Array, x: Array) -> Array:
         found = pieces(energy, x)
         centres, rates = map(jnp.stack, likely_moves(found))

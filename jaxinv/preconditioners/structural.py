@@ -1,193 +1,49 @@
-"""Linear changes of variables, x = L w, under which a posterior is nearly round.
+"""The preconditioner that a model's operators and typical curvatures suggest."""
 
-(L Lᵀ)⁻¹ is the mass matrix of Hamiltonian Monte Carlo, and the preconditioner of L-BFGS.
-"""
-
-import abc
 import math
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.fft
 import scipy.linalg
-import scipy.ndimage
 from jax import Array
 
 from jaxinv.energy.terms import Energy, Term, total
 from jaxinv.energy.widths import Precisions, is_even, precisions, uneven_scales, wall_precision
-from jaxinv.linalg.fourier import from_fourier, to_fourier
+from jaxinv.linalg.fourier import to_fourier
 from jaxinv.operators.base import Composition, Operator
-from jaxinv.operators.general import matmul
-from jaxinv.support.checks import Shape
+from jaxinv.preconditioners.bases import Basis, BlockBasis, FourierBasis, floored, joined_spectrum
+from jaxinv.preconditioners.preconditioner import Preconditioner, block_diagonal, from_factor
+from jaxinv.preconditioners.refitting import matrix_power
 
 _ALWAYS_DENSE = 128
 _DENSE_WITHOUT_STRUCTURE = 2500
 _LARGEST_JACOBIAN = 10**8
 
-
-class Metric(eqx.Module):
-    shape: Shape = eqx.field(static=True)
-
-    @property
-    @abc.abstractmethod
-    def latent_shape(self) -> Shape:
-        """The shape of w."""
-
-    def encode(self, w: Array) -> Array:
-        """w in the basis that `push` and `pull` use; trajectories stay in it."""
-        return w
-
-    def decode(self, encoded: Array) -> Array:
-        return encoded
-
-    @abc.abstractmethod
-    def push(self, encoded: Array) -> Array:
-        """L w."""
-
-    @abc.abstractmethod
-    def pull(self, gradient: Array) -> Array:
-        """Lᵀ g, encoded."""
-
-    @abc.abstractmethod
-    def spread(self) -> Array:
-        """The sd of each unknown when w is white noise."""
-
-    @abc.abstractmethod
-    def refitted(self, moves: np.ndarray, pulls: np.ndarray) -> "Metric":
-        """A better metric, given rows of differences between draws and between their gradients.
-
-        It makes both equally large in every direction that it can resolve, which for a
-        Gaussian gives the covariance even from chains that have not mixed.
-        """
+blocks_at = jax.jit(Energy.blocks)
 
 
-class DenseMetric(Metric):
-    factor: Array
-
-    @property
-    def latent_shape(self) -> Shape:
-        return (len(self.factor),)
-
-    def push(self, encoded: Array) -> Array:
-        return matmul(self.factor, encoded).reshape(self.shape)
-
-    def pull(self, gradient: Array) -> Array:
-        return matmul(gradient.ravel(), self.factor)
-
-    def spread(self) -> Array:
-        return jnp.linalg.norm(self.factor, axis=1).reshape(self.shape)
-
-    def refitted(self, moves: np.ndarray, pulls: np.ndarray) -> "DenseMetric":
-        factor = np.asarray(self.factor, np.float64)
-        count, size = len(moves), len(factor)
-        moves = np.linalg.solve(factor, moves.reshape(count, size).T)
-        pulls = factor.T @ pulls.reshape(count, size).T
-        if count < 3 * size:  # too few to learn correlations from
-            stretch = _balance((moves**2).sum(1), (pulls**2).sum(1))
-            factor *= np.exp(scipy.ndimage.gaussian_filter1d(np.log(stretch), size / count))
-        else:
-            stretch = _balance((moves**2).sum(1), (pulls**2).sum(1))[:, None]
-            spread, stiffness = (a @ a.T for a in (moves / stretch, pulls * stretch))
-            ridge = (np.trace(spread) / count**2 + 1e-300) * np.eye(size)
-            root = _power(stiffness + ridge, 0.5)
-            mean_root = np.linalg.solve(root, _power(root @ (spread + ridge) @ root, 0.25))
-            factor = factor @ (stretch * mean_root)
-        return DenseMetric(self.shape, jnp.asarray(factor.astype(self.factor.dtype)))
+def fourier_basis(energy: Energy) -> Basis:
+    blocks = (energy.conditional([name]) for name in energy.layout.names)
+    return BlockBasis.of((FourierBasis(b.shape, b.grid) for b in blocks), energy.layout)
 
 
-class FourierMetric(Metric):
-    """L filters by `gain`, cuts `grid` down to `shape`, and scales each pixel if told to."""
-
-    gain: Array
-    scales: Array | None
-    grid: Shape = eqx.field(static=True)
-
-    @property
-    def latent_shape(self) -> Shape:
-        return self.grid
-
-    def encode(self, w: Array) -> Array:
-        return to_fourier(w, self.grid)
-
-    def decode(self, encoded: Array) -> Array:
-        return from_fourier(encoded, self.grid, self.grid)
-
-    def _scaled(self, x: Array) -> Array:
-        return x if self.scales is None else self.scales * x
-
-    def push(self, encoded: Array) -> Array:
-        return self._scaled(from_fourier(self.gain * encoded, self.grid, self.shape))
-
-    def pull(self, gradient: Array) -> Array:
-        return self.gain * to_fourier(self._scaled(gradient), self.grid)
-
-    def spread(self) -> Array:
-        return self._scaled(jnp.sqrt(jnp.mean(self.gain**2)))
-
-    def refitted(self, moves: np.ndarray, pulls: np.ndarray) -> "FourierMetric":
-        gain, scales = np.asarray(self.gain), None
-        if self.scales is not None:
-            scales = np.asarray(
-                self.scales
-            )  # only the correction is smoothed, so spikes stay sharp
-            scales = scales * _balance(_local_power(moves / scales), _local_power(pulls * scales))
-            scales = (scales / np.exp(np.log(scales).mean())).astype(gain.dtype)
-            moves, pulls = moves / scales, pulls * scales
-        # A taper keeps the jump between opposite edges from leaking into every frequency.
-        taper = math.prod(np.ix_(*(np.hanning(n + 2)[1:-1].astype(gain.dtype) for n in self.shape)))
-        powers = [
-            sum(np.abs(scipy.fft.rfftn(row * taper, self.grid) * weight) ** 2 for row in rows)
-            for rows, weight in ((moves, 1 / gain), (pulls, gain))
-        ]
-        reach = (400 / len(moves)) ** (1 / gain.ndim) / 3
-        modes = ["wrap"] * (gain.ndim - 1) + ["mirror"]
-        gain = gain * _balance(
-            *(scipy.ndimage.gaussian_filter(p, reach, mode=modes) for p in powers)
-        )
-        gain = _made_even(gain.astype(self.gain.dtype), self.grid)
-        return FourierMetric(self.shape, jnp.asarray(gain), jax.device_put(scales), self.grid)
+def fourier_spectrum(energy: Energy, x: Array, basis: Basis) -> Array:
+    """`Energy.spectrum` of each block, in a `fourier_basis`."""
+    parts = basis.parts if isinstance(basis, BlockBasis) else [basis]
+    pairs = zip(energy.blocks(x), parts, strict=True)
+    return joined_spectrum(basis, (b.spectrum(own, part.latent_shape) for (b, own), part in pairs))
 
 
-def _made_even(gain: np.ndarray, grid: Shape) -> np.ndarray:
-    """Equal at opposite frequencies, as a real filter's gain must be for L to be real."""
-    axes = tuple(range(len(grid) - 1))
-    for column in {0, grid[-1] // 2 if grid[-1] % 2 == 0 else 0}:
-        plane = gain[..., column]
-        gain[..., column] = (plane + np.roll(np.flip(plane), 1, axes)) / 2 if axes else plane
-    return gain
-
-
-def _local_power(rows: np.ndarray) -> np.ndarray:
-    """Mean squares, shared with the neighbours in an image that has few rows."""
-    power = np.asarray(np.mean(rows**2, axis=0, dtype=np.float64))
-    if power.ndim == 1 or len(rows) > 100:
-        return power
-    return np.exp(scipy.ndimage.gaussian_filter(np.log(power + 1e-300), 0.7))
-
-
-def _balance(move_power: np.ndarray, pull_power: np.ndarray) -> np.ndarray:
-    known = (move_power > 0) & (pull_power > 0)
-    ratio = (np.where(known, move_power, 1) / np.where(known, pull_power, 1)) ** 0.25
-    return np.where(known, ratio, np.median(ratio[known]) if known.any() else 1)
-
-
-def _power(matrix: np.ndarray, exponent: float) -> np.ndarray:
-    values, vectors = np.linalg.eigh(matrix)
-    return (
-        vectors * np.maximum(np.abs(values), 1e-14 * np.abs(values).max()) ** exponent @ vectors.T
-    )
-
-
-def floored(spectrum: Array) -> Array:
-    """A spectrum that can be inverted, whatever the model leaves unseen."""
-    spectrum = jnp.nan_to_num(spectrum, posinf=0)
-    return jnp.where(spectrum.max() > 0, spectrum + 1e-8 * spectrum.max(), 1)
-
-
-def typical_curvature(energy: Energy, x: Array) -> Array:
-    return jnp.exp(jnp.log(floored(energy.spectrum(x, energy.grid))).mean())
+def confining_curvature(energy: Energy, constraint: Term, x: Array) -> Array:
+    """The curvature, in a constraint's output, that is as firm as the model typically is."""
+    name = constraint.variables[0]
+    block, own = energy.conditional([name], x), energy.layout.split(x)[name]
+    typical = jnp.exp(jnp.log(floored(block.spectrum(own, block.grid))).mean())
+    if constraint.box:
+        return typical
+    (term,) = energy.with_terms([constraint]).conditional([name], x).terms
+    return typical / term.gram_spectrum(own, block.grid).mean()
 
 
 @jax.jit
@@ -221,7 +77,7 @@ def weighted_jacobian(term: Term, x: Array) -> Array:
     return jax.jacfwd(output)(x).reshape(-1, x.size)
 
 
-def _dense_metric(energy: Energy, x: Array, walls: bool) -> DenseMetric:
+def _dense(energy: Energy, x: Array, walls: bool) -> Preconditioner:
     hessian = np.zeros((energy.size, energy.size))
     if walls and energy.bounded:
         hessian += np.diag(np.ravel(wall_precision(energy, x)))
@@ -230,12 +86,12 @@ def _dense_metric(energy: Energy, x: Array, walls: bool) -> DenseMetric:
         if not term.potential.black_box:
             hessian += rows.T @ rows
         elif rows.any():
-            hessian += _power((rows + rows.T) / 2, 1)
+            hessian += matrix_power((rows + rows.T) / 2, 1)
     diagonal = np.diag(hessian)
     unseen = np.median(diagonal[diagonal > 0]) if diagonal.any() else 1
     hessian += np.diag(np.where(diagonal > 0, 1e-9 * diagonal, unseen))
     factor = scipy.linalg.solve_triangular(scipy.linalg.cholesky(hessian), np.eye(energy.size))
-    return DenseMetric(energy.shape, jnp.asarray(factor.astype(x.dtype)))
+    return from_factor(factor, energy.shape)
 
 
 def _has_structure(operator: Operator) -> bool:
@@ -249,18 +105,15 @@ def _has_structure(operator: Operator) -> bool:
 def is_small(energy: Energy) -> bool:
     """Whether dense linear algebra is the better tool for this model."""
     outputs = max(math.prod(term.operator.output_shape) for term in energy.terms)
-    structured = all(_has_structure(term.operator) for term in energy.terms)
+    blocks = (energy.conditional([name]) for name in energy.layout.names)
+    largest = max(blocks, key=lambda block: block.size)
+    structured = all(_has_structure(term.operator) for term in largest.terms)
     limit = _ALWAYS_DENSE if structured else _DENSE_WITHOUT_STRUCTURE
     return energy.size <= limit and outputs * energy.size <= _LARGEST_JACOBIAN
 
 
-def structural_metric(energy: Energy, x: Array, *, walls: bool = False) -> Metric:
-    """The metric that the model's operators and typical curvatures suggest near x.
-
-    With `walls`, it is for a sampler, whose draws a bound may squeeze.
-    """
-    if is_small(energy):
-        return _dense_metric(energy, x, walls)
+def _fourier(energy: Energy, x: Array, walls: bool) -> Preconditioner:
+    basis = FourierBasis(energy.shape, energy.grid)
     # A black box's curvature at one point is no guide to its widths.
     if not energy.black_box and (not is_even(energy) or (walls and energy.bounded)):
         found = precisions(energy, x)
@@ -268,13 +121,23 @@ def structural_metric(energy: Energy, x: Array, *, walls: bool = False) -> Metri
             found = found._replace(whole=np.add(found.whole, wall_precision(energy, x)))
         if (scales := uneven_scales(found.whole)) is not None:
             gain = _scaled_gain(energy, x, found, scales)
-            return FourierMetric(energy.shape, gain, jnp.asarray(scales), energy.grid)
-    return FourierMetric(energy.shape, fourier_gain(energy, x), None, energy.grid)
+            return Preconditioner(basis, gain, jnp.asarray(scales))
+    return Preconditioner(basis, fourier_gain(energy, x))
 
 
-def with_scales(metric: Metric, wanted: bool, energy: Energy, x: Array) -> Metric:
-    """The metric with or without a scale for each element, whatever the values of the model."""
-    if not isinstance(metric, FourierMetric) or wanted == (metric.scales is not None):
-        return metric
+def structural(energy: Energy, x: Array, *, walls: bool = False) -> Preconditioner:
+    """Near x. With `walls`, it is for a sampler, whose draws a bound may squeeze."""
+    if is_small(energy):
+        return _dense(energy, x, walls)
+    if energy.layout.single:
+        return _fourier(energy, x, walls)
+    blocks = [structural(*block, walls=walls) for block in blocks_at(energy, x)]
+    return block_diagonal(blocks, energy.layout)
+
+
+def with_scales(found: Preconditioner, wanted: bool, energy: Energy, x: Array) -> Preconditioner:
+    """With or without a scale for each element, whatever the values of the model."""
+    if not isinstance(found.basis, FourierBasis) or wanted == (found.scales is not None):
+        return found
     scales = jnp.asarray(np.ones(energy.shape, x.dtype)) if wanted else None
-    return FourierMetric(energy.shape, fourier_gain(energy, x), scales, energy.grid)
+    return Preconditioner(found.basis, fourier_gain(energy, x), scales)

@@ -7,43 +7,37 @@ from jax import Array
 
 from jaxinv import potentials
 from jaxinv.energy.terms import Term
-from jaxinv.expressions.unknown import Unknown, as_parameter
-from jaxinv.model.factor import Factor
-from jaxinv.operators import Function, Operator
+from jaxinv.expressions.unknown import as_parameter
+from jaxinv.model.prior import Density, PriorOn
+from jaxinv.operators import Function
+from jaxinv.priors.draws import draw_from_prior
 from jaxinv.support.checks import Shape, ShapeLike, as_shape
 from jaxinv.support.pytree import as_pytree_function
 
 
-class Prior(Factor):
-    """A density of the unknown, whose shape it takes from the posterior.
+class Prior(Density):
+    """A density of a variable, whose shape it takes from the posterior.
 
     A subclass defines `terms(shape)`, and then works in every estimator.
     """
 
+    def on(self, expression: Any) -> PriorOn:
+        """The prior of that variable or expression. A model of one variable needs no `on`."""
+        return PriorOn(self, expression)
+
     def sample(self, key: Array, shape: ShapeLike) -> Array:
         """One draw: direct where a formula exists, and otherwise the end of a Markov chain."""
-        from jaxinv.priors.draws import draw_from_prior
-
         return draw_from_prior(self, key, as_shape(shape))
 
 
-def as_alpha(alpha: Any) -> Array | Unknown:
+def as_alpha(alpha: Any) -> Any:
     alpha = as_parameter(alpha, "alpha")
-    if not isinstance(alpha, Unknown) and alpha.ndim:
+    if alpha.ndim:
         raise ValueError(
             "`alpha` must be one number. To weight elements, use L1 or Cauchy with a transform "
             "such as Diagonal(weights) @ Differences(shape)."
         )
     return alpha
-
-
-def penalty(
-    potential: potentials.Potential, operator: Operator, alpha: Array | Unknown, power: float = 1
-) -> Term:
-    """The term Σ φ(alpha ** power · A x), with its normaliser if `alpha` is unknown."""
-    if isinstance(alpha, Unknown) and alpha.count is None:
-        alpha = alpha.counting(operator.rank)
-    return Term(potential, operator).scaled_by(alpha, power)
 
 
 class Custom(Prior):

@@ -10,7 +10,8 @@ from jax import Array
 from jaxinv import potentials
 from jaxinv.covariances.whitening import Covariance, whiten_covariance, whiten_precision
 from jaxinv.energy.terms import Term
-from jaxinv.expressions.unknown import Unknown, as_parameter
+from jaxinv.expressions.algebra import Applied, is_expression
+from jaxinv.expressions.unknown import as_parameter
 from jaxinv.operators import Function, Identity, Operator
 from jaxinv.operators.linearity import applied
 from jaxinv.priors.base import Prior
@@ -25,12 +26,12 @@ def _log_density(precision: Operator, mean: Array, x: Array) -> Array:
 class Gaussian(Prior):
     """exp(−½ (x − mean)ᵀ C⁻¹ (x − mean)), given one of `sd`, `covariance` C and `precision` C⁻¹.
 
-    `sd` is one number, one per unknown, or `Unknown()`. A covariance or precision is over the
-    flattened unknown: dense, SciPy sparse or an operator. A precision may be singular.
+    `sd` is one number, one per element, or `Unknown()`. A covariance or precision is over the
+    flattened variable: dense, SciPy sparse or an operator. A precision may be singular.
     """
 
-    mean: Array
-    sd: Array | Unknown | None
+    mean: Any
+    sd: Any
     covariance: Covariance | None
     precision: Operator | None
     """Kept only if it has no affordable square root."""
@@ -40,7 +41,7 @@ class Gaussian(Prior):
     ) -> None:
         if sum(given is not None for given in (sd, covariance, precision)) != 1:
             raise ValueError("Give exactly one of `sd`, `covariance` and `precision`.")
-        self.mean = as_finite(mean, "mean", exact=True)
+        self.mean = as_parameter(mean, "mean", as_finite)
         self.sd = None if sd is None else as_parameter(sd, "sd")
         self.covariance = None if covariance is None else whiten_covariance(covariance)
         if precision is not None:
@@ -55,12 +56,10 @@ class Gaussian(Prior):
             return (Term(potentials.Negative(), Function(log_density, shape)),)
         if self.covariance is not None:
             whiten = self.covariance.on(shape, "covariance` or `precision").whiten
-            offset = applied(whiten, -mean + np.zeros(shape))
+            offset = (Applied if is_expression(mean) else applied)(whiten, -mean + np.zeros(shape))
             return (Term(potentials.Square(), whiten, offset=offset),)
-        term = Term(potentials.Square(), Identity(shape), offset=-mean)
-        if isinstance(self.sd, Unknown):
-            return (term.scaled_by(self.sd.counting(term.operator.rank), -1),)
-        return (term.scaled_by(fitted(self.sd, shape, "sd"), -1),)  # type: ignore[arg-type]
+        sd = fitted(self.sd, shape, "sd")
+        return (Term(potentials.Square(), Identity(shape), sd**-1, -mean),)
 
     def sample(self, key: Array, shape: ShapeLike) -> Array:
         if self.covariance is None or self.covariance.colour is None:

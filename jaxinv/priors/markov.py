@@ -13,9 +13,9 @@ from jax import Array
 
 from jaxinv import potentials
 from jaxinv.energy.terms import Term
-from jaxinv.expressions.unknown import Unknown
+from jaxinv.expressions.algebra import symbols
 from jaxinv.operators.graph import EdgeDifferences, GridDifferences
-from jaxinv.priors.base import Prior, as_alpha, penalty
+from jaxinv.priors.base import Prior, as_alpha
 from jaxinv.priors.neighbourhoods import grid_offsets, weighted_edges
 from jaxinv.support.checks import Shape, as_choice, as_inexact
 from jaxinv.support.pytree import as_pytree_function
@@ -48,7 +48,7 @@ class MarkovField(Prior):
         boundary: `"free"` or `"periodic"`, for a count of neighbours.
     """
 
-    alpha: Array | Unknown
+    alpha: Any
     potential: potentials.Potential
     graph: EdgeDifferences | None
     weights: Array | None
@@ -81,8 +81,7 @@ class MarkovField(Prior):
         return self.graph.reshaped(shape)
 
     def terms(self, shape: Shape) -> tuple[Term, ...]:
-        term = penalty(self.potential, self._differences(shape), self.alpha)
-        return (term.replace(weight=self.weights),)
+        return (Term(self.potential, self._differences(shape), self.alpha, weight=self.weights),)
 
     def conditional(self, x: Any, site: int | tuple[int, ...]) -> Callable[[Any], Array]:
         """The log-density of one site given all the others, up to a constant.
@@ -90,8 +89,8 @@ class MarkovField(Prior):
         `site` is an index into x, or into x flattened. The function takes an array of values
         for that site, and reads only its neighbours in x.
         """
-        if isinstance(self.alpha, Unknown):
-            raise ValueError(f"A conditional needs a value for `{self.alpha.label}`.")
+        for symbol in symbols(self):
+            raise ValueError(f"A conditional needs a value for `{symbol.label}`.")
         x = as_inexact(x, "x")
         layout = (x.size,) if isinstance(site, Integral) else x.shape
         try:

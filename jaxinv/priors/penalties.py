@@ -13,14 +13,14 @@ from jaxinv.energy.terms import Term
 from jaxinv.expressions.unknown import Unknown
 from jaxinv.operators import Differences, Identity, Operator
 from jaxinv.operators.differences import BOUNDARIES
-from jaxinv.priors.base import Prior, as_alpha, penalty
+from jaxinv.priors.base import Prior, as_alpha
 from jaxinv.support.checks import Shape, as_choice, as_positive
 
 
 class Smoothness(Prior):
     """exp(−α Σ (Bx)²), for B = `Differences(shape, order=order, boundary=boundary)`."""
 
-    alpha: Array | Unknown
+    alpha: Any
     order: int = eqx.field(static=True)
     boundary: str = eqx.field(static=True)
 
@@ -31,8 +31,7 @@ class Smoothness(Prior):
 
     def terms(self, shape: Shape) -> tuple[Term, ...]:
         differences = Differences(shape, order=self.order, boundary=self.boundary)
-        term = penalty(potentials.Square(), differences, self.alpha, power=0.5)
-        return (term.replace(scale=term.scale * math.sqrt(2)),)
+        return (Term(potentials.Square(), differences, (2 * self.alpha) ** 0.5),)
 
 
 class TotalVariation(Prior):
@@ -42,7 +41,7 @@ class TotalVariation(Prior):
     `spacing` is the pixel size: one number, or one for each axis.
     """
 
-    alpha: Array | Unknown
+    alpha: Any
     isotropic: bool = eqx.field(static=True)
     boundary: str = eqx.field(static=True)
     spacing: tuple[float, ...] = eqx.field(static=True)
@@ -70,12 +69,11 @@ class TotalVariation(Prior):
         weights = [side / max(sides) for side in sides]
         differences = Differences(shape, boundary=self.boundary, weights=weights)
         potential = potentials.Norm() if self.isotropic else potentials.Absolute()
-        term = penalty(potential, differences, self.alpha)
-        return (term.replace(scale=term.scale * max(sides)),)
+        return (Term(potential, differences, self.alpha * max(sides)),)
 
 
 class _OfTransform(Prior):
-    alpha: Array | Unknown
+    alpha: Any
     transform: Operator | None
 
     def __init__(self, alpha: Any, *, transform: Operator | None = None) -> None:
@@ -85,14 +83,12 @@ class _OfTransform(Prior):
             return
         if not (isinstance(transform, Operator) and transform.linear):
             raise TypeError("`transform` must be a linear operator, such as Differences(shape).")
-        if isinstance(self.alpha, Unknown):
-            self.alpha = self.alpha.counting(transform.rank)
 
     def _terms(self, potential: potentials.Potential, shape: Shape) -> tuple[Term, ...]:
         transform = Identity(shape) if self.transform is None else self.transform
         if transform.input_shape != shape:
             raise ValueError(f"`transform` takes {transform.input_shape}, but x has shape {shape}.")
-        return (penalty(potential, transform, self.alpha),)
+        return (Term(potential, transform, self.alpha),)
 
 
 class L1(_OfTransform):

@@ -8,9 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxinv.energy.terms import Energy
-from jaxinv.sampling.hyperparameters import update_hyperparameters
-from jaxinv.sampling.kernel import Kernel
+from jaxinv.sampling.gibbs import Chain, Gibbs
 from jaxinv.sampling.streaming import Frame, Stream
 
 _GOLDEN = 2654435769  # 2³² over the golden ratio: its multiples spread evenly
@@ -19,21 +17,19 @@ _GOLDEN = 2654435769  # 2³² over the golden ratio: its multiples spread evenly
 class Sampler(NamedTuple):
     """What all groups share."""
 
-    kernel: Kernel
-    tunable: Energy
-    """The terms that have an unknown parameter."""
-    functions: dict[str, Callable[[Array], Array]]
+    gibbs: Gibbs
+    functions: dict[str, Callable[[Array, dict[str, Array]], Array]]
+    """Of x and the parameters' values."""
 
 
 class Group(NamedTuple):
-    """Several chains; `keys`, `states` and `given` have a first axis that runs over them."""
+    """Several chains; `keys` and `chains` have a first axis that runs over them."""
 
     keys: Array
-    states: Any
-    given: dict[str, Array]
+    chains: Chain
     streams: dict[str, Stream]
     tallies: Array
-    """Sums of the acceptance probabilities and of the divergences."""
+    """Sums of each acceptance probability, and last of the divergences."""
 
 
 class Schedule(NamedTuple):
@@ -49,42 +45,36 @@ def jitter(time: Any) -> Any:
     return (time.astype(np.uint32) * np.uint32(_GOLDEN) >> 8) / 2.0**24
 
 
-def quantities(sampler: Sampler, states: Any, given: dict[str, Array]) -> dict[str, Array]:
+def quantities(sampler: Sampler, chains: Chain) -> dict[str, Array]:
     """Everything that is streamed, by name, for each chain."""
-    x = jax.vmap(sampler.kernel.position)(states)
-    derived = {name: jax.vmap(f)(x).astype(x.dtype) for name, f in sampler.functions.items()}
-    return {"x": x, **given, **derived}
+
+    def of_chain(chain: Chain) -> dict[str, Array]:
+        x, values = sampler.gibbs.position(chain), sampler.gibbs.values(chain)
+        derived = {name: f(x, values).astype(x.dtype) for name, f in sampler.functions.items()}
+        return sampler.gibbs.energy.layout.split(x) | values | derived
+
+    return jax.vmap(of_chain)(chains)
 
 
 def advance(shared: tuple[Sampler, dict[str, Frame], Schedule], group: Group) -> Group:
     sampler, frames, schedule = shared
 
-    def transition(time: Array, key: Array, state: Any, given: dict[str, Array]) -> tuple:
-        key = jax.random.fold_in(jax.random.wrap_key_data(key, impl="threefry2x32"), time)
-        if given:
-            key, other = jax.random.split(key)
-        state, info = sampler.kernel.step(key, state, given, jitter(time))
-        if given:
-            given = update_hyperparameters(
-                other, sampler.tunable, sampler.kernel.position(state), given
-            )
-        return state, given, info
-
     def iterate(count: Array, group: Group) -> Group:
-        states, given, info = over_chains(
-            lambda *chain: transition(schedule.time + count, *chain),
-            group.keys,
-            group.states,
-            group.given,
-        )
+        time = schedule.time + count
+
+        def transition(key: Array, chain: Chain) -> tuple:
+            key = jax.random.fold_in(jax.random.wrap_key_data(key, impl="threefry2x32"), time)
+            return sampler.gibbs.step(key, chain, jitter(time))
+
+        chains, info = over_chains(transition, group.keys, group.chains)
         streams = {
             name: group.streams[name].added(
                 values, frames[name], (schedule.draws + count) // schedule.strides[name]
             )
-            for name, values in quantities(sampler, states, given).items()
+            for name, values in quantities(sampler, chains).items()
         }
-        tallies = group.tallies + jnp.stack([info.acceptance.sum(), info.diverged.sum()])
-        return Group(group.keys, states, given, streams, tallies)
+        tallies = group.tallies + jnp.append(info.acceptance.sum(0), info.diverged.sum())
+        return Group(group.keys, chains, streams, tallies)
 
     return jax.lax.fori_loop(0, schedule.steps, iterate, group)
 
@@ -97,7 +87,5 @@ def over_chains(function: Callable, keys: Array, *trees: Any) -> Any:
     return jax.tree.map(lambda array: array[None], result)
 
 
-def observe(sampler: Sampler, group: Group) -> tuple[Array, ...]:
-    return over_chains(
-        lambda _, *chain: sampler.kernel.observe(*chain), group.keys, group.states, group.given
-    )
+def observe(sampler: Sampler, group: Group) -> tuple:
+    return over_chains(lambda _, chain: sampler.gibbs.observe(chain), group.keys, group.chains)

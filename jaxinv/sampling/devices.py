@@ -1,4 +1,4 @@
-"""Runs groups of chains, called groups, side by side: on threads, or on all devices."""
+"""Runs groups of chains side by side: on threads, or on all devices."""
 
 import functools
 import os
@@ -38,6 +38,11 @@ def _compiled(function: Callable, donate: bool) -> Callable:
     return jax.jit(function, donate_argnums=(1,) if donate else ())
 
 
+@jax.jit
+def _concatenated(trees: list[Any]) -> Any:
+    return jax.tree.map(lambda *parts: jnp.concatenate(parts), *trees)
+
+
 class Threads:
     """Groups on one device. XLA hardly uses a second core for one small image, but threads do."""
 
@@ -68,6 +73,10 @@ class Threads:
         if self.groups == 1:
             return jax.tree.map(lambda part: part[None], select(groups[0]))
         return jax.tree.map(lambda *parts: np.stack(parts), *map(select, groups))
+
+    def by_chain(self, results: Any) -> Any:
+        """What `map` gave for each chain, with one first axis over all of them."""
+        return results[0] if self.groups == 1 else _concatenated(results)
 
     def total(self, select: Callable, groups: Any) -> np.ndarray:
         """The sum of one array over the groups."""
@@ -125,6 +134,9 @@ class Devices(Threads):
     def total(self, select: Callable, groups: Any) -> np.ndarray:
         stacked = self.gather(select, groups)
         return stacked.sum(0, dtype=stacked.dtype)
+
+    def by_chain(self, results: Any) -> Any:
+        return jax.tree.map(np.concatenate, self.gather(_unchanged, results))
 
     def agree(self, value: float) -> float:
         if jax.process_count() == 1:

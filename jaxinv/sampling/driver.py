@@ -10,55 +10,31 @@ from jax import Array
 
 from jaxinv.energy.coordinates import Standardised
 from jaxinv.energy.memory import require_memory, working_values
-from jaxinv.energy.terms import Energy, Term, is_bound, is_constraint
+from jaxinv.energy.terms import Energy
 from jaxinv.optimisation.driver import ROUGH_ITERATIONS, ROUGH_TOLERANCE, find_minimum
 from jaxinv.optimisation.starts import allowed
-from jaxinv.preconditioners.structural import fourier_gain, is_small
-from jaxinv.sampling import local
+from jaxinv.sampling import choice, parameter_tuning
 from jaxinv.sampling.batches import batch_capacity
 from jaxinv.sampling.chains import Sampler
 from jaxinv.sampling.devices import device_groups
 from jaxinv.sampling.ensemble import Ensemble
-from jaxinv.sampling.hmc import Hamiltonian
-from jaxinv.sampling.jumps import has_jumps
-from jaxinv.sampling.kernel import Kernel
+from jaxinv.sampling.gibbs import Gibbs, built
 from jaxinv.sampling.run import Goal, Run
 from jaxinv.sampling.starts import dispersed, find_modes
 from jaxinv.sampling.streaming import histogram_layout
+from jaxinv.sampling.transport import can_transport
 from jaxinv.sampling.warmup import WarmUp
 from jaxinv.statistics.summaries import Summary
 from jaxinv.support.clock import Clock
-from jaxinv.support.precision import working_dtype
-from jaxinv.support.pytree import replaced
+from jaxinv.support.precision import placed
 
 _TOLERATED_DIVERGENCES = 0.02
 _SEARCH_SHARE, _WARM_UP_SHARE = 0.6, 0.85
 """Of the time left. A stage that is cut short spoils the verdict, but some draws are wanted."""
 _SECONDS_TO_FINISH = 0.6
 _SECONDS_TO_FINISH_EACH = 4e-7
-
-
-def _local_is_faster(energy: Energy) -> bool:
-    """Compares steps per draw: the local sampler's grow with the conditioning, HMC's with size."""
-    # Only the local sampler jumps between modes, or loses no more than a pixel's move at a wall.
-    if has_jumps(energy) or energy.without(is_bound).only(is_constraint).terms:
-        return True
-    if is_small(energy):
-        return False
-    gain = np.asarray(fourier_gain(energy, np.zeros(energy.shape, working_dtype())))
-    smooth = all(term.potential.smooth for term in energy.terms)
-    return np.median(gain) / gain.min() < 4 * energy.size ** (1 / 4 if smooth else 1 / 3)
-
-
-def choose_kernel(energy: Energy, method: str) -> type[Kernel]:
-    if method == "local" and not local.admits(energy):
-        raise ValueError(
-            "method='local' needs Gaussian noise on linear operators, and other terms that "
-            "touch a few pixels each. Use method='auto'."
-        )
-    if method == "auto" and local.admits(energy) and _local_is_faster(energy):
-        method = "local"
-    return local.Local if method == "local" else Hamiltonian
+_PARAMETER_SPREAD = 0.1
+"""Of the chains' starts, in a logarithm: enough for a stuck parameter to show in R-hat."""
 
 
 def generator(key: Array) -> np.random.Generator:
@@ -72,18 +48,20 @@ class Request(NamedTuple):
     keep: int
     target_ess: float
     region: np.ndarray
-    functions: dict[str, Callable[[Array], Array]]
+    functions: dict[str, Callable[[Array, dict[str, Array]], Array]]
+    """Of x, as solvers lay it out, and of the parameters' values."""
 
 
-def _of_z(function: Callable, origin: Array, unit: Array, z: Array) -> Array:
-    return function(origin + unit * z)
+def _of_z(function: Callable, frame: tuple, z: Array, values: dict[str, Array]) -> Array:
+    origin, unit, units = frame
+    return function(origin + unit * z, {name: units[name] * v for name, v in values.items()})
 
 
 def in_coordinates(request: Request, model: Standardised) -> Request:
-    """The request with its functions taking z."""
-    frame = jax.device_put([np.asarray(a, working_dtype()) for a in (model.origin, model.unit)])
+    """The request with its functions taking z, and parameters in their own units."""
+    frame = jax.tree.map(placed, (model.origin, model.unit, model.parameters.units))
     functions = {
-        name: jax.tree_util.Partial(_of_z, function, *frame)
+        name: jax.tree_util.Partial(_of_z, function, frame)
         for name, function in request.functions.items()
     }
     return request._replace(functions=functions)  # type: ignore[arg-type]
@@ -92,7 +70,7 @@ def in_coordinates(request: Request, model: Standardised) -> Request:
 class Outcome(NamedTuple):
     model: Standardised
     summaries: dict[str, Summary]
-    """Of `"x"` and each hyperparameter in the model's coordinates, and of the functions."""
+    """Of each block and each parameter in the model's coordinates, and of the functions."""
     method: str
     failure: str | None
     diagnostics: dict[str, float]
@@ -110,13 +88,7 @@ class Store(Protocol):
 
 def _strict(energy: Energy) -> Energy:
     """Draws stay off the walls, so they need none of the leeway that a minimum on one does."""
-
-    def strict(term: Term) -> Term:
-        if not hasattr(term.potential, "leeway"):
-            return term
-        return term.replace(potential=replaced(term.potential, leeway=0.0))
-
-    return Energy(tuple(map(strict, energy.terms)), energy.shape)
+    return energy.with_terms(t.replace(potential=t.potential.strict()) for t in energy.terms)
 
 
 def _search(
@@ -135,11 +107,16 @@ def _ensemble(
     request: Request,
     rng: np.random.Generator,
 ) -> Ensemble:
-    energy, given = _strict(model.energy), dict.fromkeys(model.parameter_units, 1.0)
-    kernel = choose_kernel(model.typical, request.method).build(energy, given, centre)
-    tunable = energy.only(lambda term: term.unknown is not None)
-    sampler = Sampler(kernel, tunable, in_coordinates(request, model).functions)
-    return Ensemble(sampler, starts, given, request.keep, rng)
+    symbolic, typical, count = _strict(model.energy), _strict(model.typical), model.parameters.size
+    kinds = choice.plan(symbolic, typical, centre, request.method)
+    moves = None
+    if count:
+        carries = can_transport(typical, count)
+        moves = parameter_tuning.untuned(jax.tree.map(placed, model.parameters), symbolic, centre, carries)
+    blocks = tuple(names for names, _ in kinds)
+    gibbs = Gibbs(symbolic, built(kinds, symbolic, typical, centre), blocks, moves)
+    t = _PARAMETER_SPREAD * rng.uniform(-1, 1, (len(starts), count)).astype(starts.dtype)
+    return Ensemble(Sampler(gibbs, in_coordinates(request, model).functions), starts, t, request.keep, rng)
 
 
 def _values_held(energy: Energy, request: Request) -> float:
@@ -176,12 +153,12 @@ class _Sampling:
             model, centre = model.about(saved[0]), starts[0]
             points = np.broadcast_to(centre, (request.chains, *centre.shape))
         self.model, self.ensemble = model, _ensemble(model, centre, points, request, own_rng)
-        region = request.region & np.less(*model.bounds)
+        region = model.exact.layout.split(request.region & np.less(*model.bounds))
         self.goal = Goal(request.target_ess, region, patient=clock.deadline < math.inf)
         self.phase: WarmUp | Run = (
             Run(self.ensemble, self.goal)
             if saved is not None and saved[1]
-            else WarmUp(self.ensemble, _strict(model.energy), region)
+            else WarmUp(self.ensemble, region)
         )
         if saved is not None:
             structure = jax.tree.structure(self._snapshot())
@@ -194,10 +171,10 @@ class _Sampling:
         self.cut, self.store = self.cut or f"{self.clock.expired} during {stage}", None
 
     def _snapshot(self) -> Any:
-        """`files.unfinished` reads the draws out of this, so their order is part of the format."""
+        """`storage.unfinished` reads the draws out of this, so their order is part of the format."""
         model, (kernel, frames, groups, time) = self.model, self.ensemble.snapshot()
         sums, counters = self.phase.snapshot()
-        units = np.array([model.unit, *model.parameter_units.values()])
+        units = np.array([*model.units.values(), *model.parameters.units.values()])
         warm = isinstance(self.phase, Run)
         return model.origin, warm, units, kernel, frames, sums, groups, time, counters
 
@@ -229,14 +206,14 @@ def sample(
     clock: Clock,
     store: Store | None = None,
 ) -> Outcome:
-    held = _values_held(model.energy, request)
+    held = _values_held(model.typical, request)
     require_memory(held, "Use fewer `chains`, a smaller `keep` or a coarser grid.")
     sampling = _Sampling(model, key, starts, request, clock, store)
     run, ensemble = sampling.warm_up(), sampling.ensemble
     started = clock.elapsed
     stop = sampling.sample(run)
-    kernel, draws = ensemble.sampler.kernel, run.draws * ensemble.chains
-    accepted, divergences = ensemble.tallies()
+    kernels, draws = ensemble.gibbs.kernels, run.draws * ensemble.chains
+    *accepted, divergences = ensemble.tallies()
     seconds, (summaries, shortfall) = clock.elapsed - started, run.finish()
     failure = "; ".join(filter(None, (sampling.cut or stop, shortfall)))
     if not failure and divergences > _TOLERATED_DIVERGENCES * draws:
@@ -247,10 +224,12 @@ def sample(
     diagnostics = {
         "draws": draws,
         "warmup": (ensemble.time - run.draws) * ensemble.chains,
-        "steps": kernel.steps,
-        "acceptance": accepted / draws,
+        "steps": max(kernel.steps for kernel in kernels),
+        "acceptance": min(accepted[: len(kernels)]) / draws,
         "divergences": divergences,
         "sampling_seconds": seconds,
     }
+    if model.parameters.size:
+        diagnostics["parameter_acceptance"] = accepted[len(kernels)] / draws
     diagnostics = {name: float(value) for name, value in diagnostics.items()}
-    return Outcome(sampling.model, summaries, kernel.name, failure or None, diagnostics)
+    return Outcome(sampling.model, summaries, ensemble.gibbs.name, failure or None, diagnostics)

@@ -6,35 +6,41 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from jaxinv.sampling import chains
 from jaxinv.sampling.chains import Group, Sampler, Schedule
 from jaxinv.sampling.devices import device_groups
-from jaxinv.sampling.streaming import Frame, Stream
+from jaxinv.sampling.gibbs import Gibbs
+from jaxinv.sampling.streaming import Frame, Stream, framed
 from jaxinv.support.clock import Clock
 
 _TRACE_LENGTH = 8192
 """The most draws that are kept of a hyperparameter, or of another single number."""
 
 
-def _quantities(sampler: Sampler, group: Group) -> dict[str, jax.Array]:
-    return chains.quantities(sampler, group.states, group.given)
-
-
 def _emptied(_: None, group: Group) -> Group:
     streams = {name: stream.emptied() for name, stream in group.streams.items()}
-    return group._replace(streams=streams, tallies=jax.numpy.zeros_like(group.tallies))
+    return group._replace(streams=streams, tallies=jnp.zeros_like(group.tallies))
 
 
-def _start(
-    slots: tuple[tuple[str, int], ...], sampler: Sampler, start: tuple[Any, Any, Any]
-) -> Group:
-    keys, x, given = start
-    states = chains.over_chains(sampler.kernel.init, keys, x)
-    values = chains.quantities(sampler, states, given)
+def _next_batch(_: None, group: Group) -> Group:
+    return group._replace(streams={name: s.next_batch() for name, s in group.streams.items()})
+
+
+def _handed_over(pair: tuple[Gibbs, Gibbs], group: Group) -> Group:
+    old, new = pair
+    return group._replace(chains=jax.vmap(lambda c: new.moved(c, old.position(c)))(group.chains))
+
+
+def _start(slots: tuple[tuple[str, int], ...], sampler: Sampler, start: tuple) -> Group:
+    keys, x, t = start
+    states = jax.vmap(sampler.gibbs.init)(x, t)
+    values = chains.quantities(sampler, states)
     streams = {name: Stream.empty(values[name], count) for name, count in slots}
-    return Group(keys, states, given, streams, jax.numpy.zeros(2))
+    return Group(keys, states, streams, jnp.zeros(sampler.gibbs.acceptances + 1))
 
 
 @functools.cache
@@ -42,61 +48,72 @@ def _starter(slots: tuple[tuple[str, int], ...]) -> Callable:
     return functools.partial(_start, slots)
 
 
+def _recent(sampler: Sampler, group: Group) -> dict[str, tuple[Array, Array, Array]]:
+    """Each chain's present values, with its sums and its share of the squares in this batch."""
+    return {
+        name: (values, stream.sums, stream.squares / len(values) + 0 * values)
+        for name, values in chains.quantities(sampler, group.chains).items()
+        for stream in [group.streams[name]]
+    }
+
+
+@jax.jit
+def _reframed(frames: dict[str, Frame], recent: dict[str, tuple], draws: int) -> dict[str, Frame]:
+    return {name: framed(frame, *recent[name], draws) for name, frame in frames.items()}
+
+
+def _positions(sampler: Sampler, group: Group) -> Array:
+    return jax.vmap(sampler.gibbs.position)(group.chains)
+
+
 class Ensemble:
     def __init__(
-        self,
-        sampler: Sampler,
-        starts: np.ndarray,
-        given: dict[str, Any],
-        keep: int,
-        rng: np.random.Generator,
+        self, sampler: Sampler, x: np.ndarray, t: np.ndarray, keep: int, rng: np.random.Generator
     ) -> None:
-        self.sampler = sampler
-        self.chains, self.shape = len(starts), starts.shape[1:]
-        self.devices = device_groups(self.chains, starts[0].size)
-        self.time = 0
-        self._keys = rng.integers(2**32, size=(self.chains, 2), dtype=np.uint32)
-        self._keep = keep
-        self.restart(
-            starts, {name: np.full(self.chains, v, starts.dtype) for name, v in given.items()}
-        )
-
-    def restart(self, x: np.ndarray, given: dict[str, np.ndarray]) -> None:
-        """Put the chains at x, in states made by the present kernel."""
-        self.groups = None
-        one = jax.ShapeDtypeStruct(self.shape, x.dtype)
-        shapes = {
-            name: jax.eval_shape(lambda x, f=f: f(x), one).shape
-            for name, f in self.sampler.functions.items()
-        }
-        shapes |= {"x": self.shape} | dict.fromkeys(given, ())
+        """Chains that start at the rows of x, with those of t for their parameters."""
+        self.sampler, self.layout = sampler, sampler.gibbs.energy.layout
+        self.chains, self.size, self.time = len(x), x[0].size, 0
+        self.devices = device_groups(self.chains, self.size)
+        keys = rng.integers(2**32, size=(self.chains, 2), dtype=np.uint32)
+        found = jax.eval_shape(lambda: chains.quantities(sampler, jax.vmap(sampler.gibbs.init)(x, t)))
+        shapes = {name: values.shape[1:] for name, values in found.items()}
         self.frames = {
-            name: Frame(*(jax.numpy.asarray(np.ones(shape, x.dtype)),) * 2)
+            name: Frame(*jax.device_put([np.zeros(shape, x.dtype), np.ones(shape, x.dtype)]))
             for name, shape in shapes.items()
         }
-        room = max(self._keep * math.prod(self.shape), 0)
-        wanted = {
-            name: min(_TRACE_LENGTH, max(room, _TRACE_LENGTH) // math.prod(shape))
-            for name, shape in shapes.items()
-        }
-        self.slots = {
-            name: count // self.chains for name, count in (wanted | {"x": self._keep}).items()
-        }
+        room = max(keep * self.size, _TRACE_LENGTH)
+        wanted = {name: min(_TRACE_LENGTH, room // math.prod(s)) for name, s in shapes.items()}
+        wanted |= dict.fromkeys(self.layout.names, keep)
+        self.slots = {name: count // self.chains for name, count in wanted.items()}
         by_group = jax.tree.map(
-            lambda a: a.reshape(self.devices.groups, -1, *a.shape[1:]), (self._keys, x, given)
+            lambda a: a.reshape(self.devices.groups, len(a) // self.devices.groups, *a.shape[1:]),
+            (keys, x, t),
         )
         starter = _starter(tuple(sorted(self.slots.items())))
-        self.groups = self.devices.map(starter, self.sampler, self.devices.scatter(by_group))
+        self.groups = self.devices.map(starter, sampler, self.devices.scatter(by_group))
+
+    @property
+    def gibbs(self) -> Gibbs:
+        return self.sampler.gibbs
+
+    @gibbs.setter
+    def gibbs(self, gibbs: Gibbs) -> None:
+        self.sampler = self.sampler._replace(gibbs=gibbs)
+
+    def hand_over(self, gibbs: Gibbs) -> None:
+        """To kernels that keep their states about other centres."""
+        self.update(_handed_over, (self.gibbs, gibbs))
+        self.gibbs = gibbs
 
     def snapshot(self) -> Any:
         """A tree of everything that changes."""
         groups = self.devices.gather(lambda group: group, self.groups)
-        return self.sampler.kernel, self.frames, groups, self.time
+        return (self.gibbs.kernels, self.gibbs.parameter_kernel), self.frames, groups, self.time
 
     def restore(self, snapshot: Any) -> None:
         *shared, groups, time = snapshot
-        kernel, self.frames = jax.tree.map(jax.numpy.array, shared)
-        self.sampler = self.sampler._replace(kernel=kernel)
+        kernels, self.frames = jax.tree.map(jnp.array, shared)
+        self.gibbs = Gibbs(self.gibbs.energy, kernels[0], self.gibbs.blocks, kernels[1])
         self.groups, self.time = self.devices.scatter(groups), int(time)
 
     def advance(self, steps: int, draws: int = 0, strides: dict[str, int] | None = None) -> Any:
@@ -116,16 +133,20 @@ class Ensemble:
         """Empty the streams."""
         self.update(_emptied)
 
-    def _by_chain(self, function: Callable) -> Any:
-        results = self.devices.map(function, self.sampler, self.groups)
-        stacked = self.devices.gather(lambda result: result, results)
-        return jax.tree.map(lambda a: np.asarray(a).reshape(self.chains, *a.shape[2:]), stacked)
+    def next_batch(self) -> None:
+        self.update(_next_batch)
 
-    def quantities(self) -> dict[str, np.ndarray]:
-        return self._by_chain(_quantities)
+    def reframe(self, draws: int) -> None:
+        """Centre the frames on the present batch, which has so many draws, and begin another."""
+        self.frames = _reframed(self.frames, self.by_chain(_recent), draws)
+        self.next_batch()
 
-    def observations(self) -> tuple[np.ndarray, ...]:
-        return self._by_chain(chains.observe)
+    def by_chain(self, function: Callable) -> Any:
+        """`function(sampler, group)`, left on the device."""
+        return self.devices.by_chain(self.devices.map(function, self.sampler, self.groups))
+
+    def positions(self) -> Array:
+        return self.by_chain(_positions)
 
     def tallies(self) -> np.ndarray:
         return self.devices.total(lambda group: group.tallies, self.groups).astype(float)

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxinv.energy.conditionals import conditional_change, is_local, likely_moves, pieces
+from jaxinv.energy.conditionals import block_by_block, conditional_change, is_local, likely_moves, pieces
 from jaxinv.energy.terms import Energy, total
 from jaxinv.support.hashing import hashed_uniform, nth_seeds
 
@@ -37,13 +37,19 @@ def _proposal(energy: Energy, x: Array, choice: Array, place: Array) -> tuple[Ar
 
 
 def jumped(
-    seeds: Array, energy: Energy, x: Array, colours: Array, colour_count: int, rounds: Array
+    seeds: Array, energy: Energy, x: Array, colours: Array, counts: tuple[int, ...], rounds: Array
 ) -> Array:
-    def update(turn: Array, x: Array) -> Array:
-        choice, place, test = (
-            hashed_uniform(nth_seeds(seeds, 3 * turn + k), x.shape) for k in range(3)
-        )
-        move, acceptance = _proposal(energy, x, choice, place)
-        return jnp.where((colours == turn % colour_count) & (test < acceptance), x + move, x)
+    """So many rounds over each block, whose colours number `counts`."""
 
-    return jax.lax.fori_loop(0, rounds * colour_count, update, x)
+    def of_block(number: int, block: Energy, x: Array, colours: Array) -> Array:
+        def update(turn: Array, x: Array) -> Array:
+            first = 3 * (turn * len(counts) + number)
+            choice, place, test = (
+                hashed_uniform(nth_seeds(seeds, first + k), x.shape) for k in range(3)
+            )
+            move, acceptance = _proposal(block, x, choice, place)
+            return jnp.where((colours == turn % counts[number]) & (test < acceptance), x + move, x)
+
+        return jax.lax.fori_loop(0, rounds * counts[number], update, x)
+
+    return block_by_block(of_block, energy, x, colours)

@@ -1,9 +1,9 @@
-"""What the driver asks of a sampler."""
+"""What the driver asks of a Markov kernel."""
 
 import abc
 import dataclasses
-from collections.abc import Mapping
-from typing import Any, ClassVar, NamedTuple, Self
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -12,8 +12,6 @@ from jax import Array
 
 from jaxinv.energy.terms import Energy
 
-Hyperparameters = Mapping[str, Any]
-
 
 class Info(NamedTuple):
     acceptance: Array
@@ -21,19 +19,19 @@ class Info(NamedTuple):
 
 
 class Kernel(eqx.Module):
-    """One exact transition of x, given the hyperparameters.
+    """One exact transition of some blocks, under the conditional energy that it is handed.
 
-    `init`, `step`, `position` and `observe` are compiled, and see one chain. The other methods
-    run on the host during warm-up, and return a kernel of the same structure.
+    `init`, `step`, `position`, `moved` and `observe` are compiled, and see one chain. The other
+    methods run during warm-up, and return a kernel of the same structure.
     """
 
     name: ClassVar[str]
     shortest: ClassVar[float] = 0
     longest: ClassVar[float]
     """The fewest and the most steps that a trajectory may have on average."""
-    correlation: ClassVar[float]
+    correlation: ClassVar[float] = 0
     """The correlation between successive draws at which the sampler is most efficient."""
-    shortest_window: ClassVar[int]
+    shortest_window: ClassVar[int] = 8
     """The fewest transitions from which warm-up can learn."""
 
     length: Array
@@ -41,23 +39,25 @@ class Kernel(eqx.Module):
 
     @classmethod
     @abc.abstractmethod
-    def build(cls, energy: Energy, given: Hyperparameters, centre: Array) -> Self:
-        """An untuned kernel for draws near `centre`, and hyperparameters near `given`."""
+    def build(cls, energy: Energy, centre: Array, steady: "Steadiness") -> Self:
+        """An untuned kernel for draws near `centre`, and for energies like this one."""
 
-    @abc.abstractmethod
-    def init(self, key: Array, x: Array) -> Any:
+    def init(self, x: Array) -> Any:
         """The state of a chain that starts at or near x."""
+        return x
 
     @abc.abstractmethod
-    def step(
-        self, key: Array, state: Any, given: Hyperparameters, jitter: Array
-    ) -> tuple[Any, Info]:
+    def step(self, key: Array, state: Any, energy: Energy, jitter: Array) -> tuple[Any, Info]:
         """The next state. `jitter`, in [0, 1), is common to all chains, to keep them in step."""
 
-    @abc.abstractmethod
-    def position(self, state: Any) -> Array: ...
+    def position(self, state: Any) -> Array:
+        return state
 
-    def observe(self, state: Any, given: Hyperparameters) -> tuple[Array, ...]:
+    def moved(self, state: Any, x: Array) -> Any:
+        """The state, after something else has taken the chain to x."""
+        return x
+
+    def observe(self, state: Any, energy: Energy) -> tuple[Array, ...]:
         """What `refitted` learns from."""
         return ()
 
@@ -65,8 +65,8 @@ class Kernel(eqx.Module):
         """The kernel for the next warm-up transition, given the last one's mean acceptance."""
         return self
 
-    def refitted(self, observations: tuple[np.ndarray, ...]) -> Self:
-        """The kernel after a window, given `observe` with leading axes (times, chains)."""
+    def refitted(self, observations: Sequence[tuple[Array, ...]]) -> Self:
+        """The kernel after a window, given `observe` of all the chains at several times."""
         return self
 
     def on_target(self, acceptance: float) -> bool:
@@ -82,14 +82,26 @@ class Kernel(eqx.Module):
         return min(max(stretch, self.shortest / self.steps), self.longest / self.steps)
 
     def stretched(self, stretch: float) -> Self:
-        return self.replace(length=float(self.length) * self.bounded(stretch))
+        return retuned(self, length=float(self.length) * self.bounded(stretch))
 
-    def replace(self, **changes: Any) -> Self:
-        """A copy in which each changed array keeps its type, so that nothing is recompiled."""
-        for name, value in changes.items():
-            if isinstance(value, int | float | np.generic | np.ndarray):
-                changes[name] = jnp.asarray(np.asarray(value, getattr(self, name).dtype))
-        return dataclasses.replace(self, **changes)
+
+class Steadiness(NamedTuple):
+    """For each term of a conditional energy, what stays as it is from step to step."""
+
+    hessians: tuple[bool, ...]
+    """All but the offset, and one factor of the scale."""
+    offsets: tuple[bool, ...]
+
+
+Module = TypeVar("Module", bound=eqx.Module)
+
+
+def retuned(module: Module, **changes: Any) -> Module:
+    """A copy in which each changed array keeps its type, so that nothing is recompiled."""
+    for name, value in changes.items():
+        if isinstance(value, int | float | np.generic | np.ndarray):
+            changes[name] = jnp.asarray(np.asarray(value, getattr(module, name).dtype))
+    return dataclasses.replace(module, **changes)
 
 
 def jittered_steps(mean: Array, jitter: Array) -> Array:

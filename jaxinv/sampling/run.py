@@ -29,13 +29,9 @@ _SHORT_COUNT = 2**16 - 1
 
 class Goal(NamedTuple):
     ess: float
-    region: np.ndarray
+    region: dict[str, np.ndarray]
     patient: bool
     """Whether to go on even when the goal is not in sight."""
-
-
-def _next_batch(_: None, group: Group) -> Group:
-    return group._replace(streams={name: s.next_batch() for name, s in group.streams.items()})
 
 
 def _widened(_: None, group: Group) -> Group:
@@ -54,7 +50,7 @@ def _thinner(name: str) -> Callable:
 class Run:
     def __init__(self, ensemble: Ensemble, goal: Goal) -> None:
         self.ensemble, self.goal = ensemble, goal
-        self.capacity = batch_capacity(math.prod(ensemble.shape))
+        self.capacity = batch_capacity(ensemble.size)
         self.batches = {
             name: Batches(
                 jnp.zeros((self.capacity, ensemble.chains, *frame.origin.shape)),
@@ -108,7 +104,7 @@ class Run:
 
     def _close_batch(self) -> None:
         self._store()
-        self.ensemble.update(_next_batch)
+        self.ensemble.next_batch()
         self.full += 1
         if self.full == self.capacity:
             self.batches = {name: merged(batches) for name, batches in self.batches.items()}
@@ -118,10 +114,14 @@ class Run:
 
     def _favour_the_slowest(self) -> None:
         """Warm-up suits the usual element. If a few lag far behind, longer trajectories help."""
-        ensemble, ess = self.ensemble, self._moments("x").ess[self.goal.region]
-        if ess.size and _LAG * ess.min() < min(np.median(ess), self.draws * ensemble.chains / 2):
-            kernel = ensemble.sampler.kernel.stretched(2)
-            ensemble.sampler = ensemble.sampler._replace(kernel=kernel)
+        gibbs, draws = self.ensemble.gibbs, self.draws * self.ensemble.chains
+
+        def lags(names: tuple[str, ...]) -> bool:
+            ess = np.concatenate([self._moments(n).ess[self.goal.region[n]] for n in names])
+            return bool(ess.size and _LAG * ess.min() < min(np.median(ess), draws / 2))
+
+        pairs = zip(gibbs.kernels, gibbs.blocks, strict=True)
+        self.ensemble.gibbs = gibbs.with_kernels(k.stretched(2) if lags(n) else k for k, n in pairs)
 
     def _moments(self, name: str) -> Moments:
         return jax.tree.map(
@@ -145,8 +145,7 @@ class Run:
             name: np.asarray(each.variance != 0 if name in functions else True)
             for name, each in found.items()
         }
-        counted["x"] = self.goal.region
-        return judge(found, counted, self.goal.ess, self.ensemble.chains)
+        return judge(found, counted | self.goal.region, self.goal.ess, self.ensemble.chains)
 
     def _hopeless(self) -> bool:
         doublings, progress = self.draws.bit_length(), self.verdict.progress

@@ -12,7 +12,8 @@ from jaxinv.energy.terms import Energy
 from jaxinv.energy.widths import precisions
 from jaxinv.optimisation.driver import rough_minimum
 from jaxinv.optimisation.starts import natural_starts, value
-from jaxinv.preconditioners.structural import Metric, structural_metric
+from jaxinv.preconditioners.structural import structural
+from jaxinv.preconditioners.preconditioner import Preconditioner
 from jaxinv.support.clock import Clock
 
 _OVERDISPERSION = 1.3
@@ -97,16 +98,16 @@ def find_modes(
 
 
 @jax.jit
-def _shaped(metric: Metric, noise: Array) -> Array:
-    return _OVERDISPERSION * metric.push(metric.encode(noise))
+def _shaped(preconditioner: Preconditioner, noise: Array) -> Array:
+    return _OVERDISPERSION * preconditioner.push(preconditioner.basis.encode(noise))
 
 
 def dispersed(
     energy: Energy, modes: list[Array], chains: int, rng: np.random.Generator
 ) -> np.ndarray:
-    metric = structural_metric(energy, modes[0], walls=True)
+    preconditioner = structural(energy, modes[0], walls=True)
     starts = []
     for mode in itertools.islice(itertools.cycle(map(np.asarray, modes)), chains):
-        noise = rng.standard_normal(metric.latent_shape, mode.dtype)
-        starts.append(_allowed(energy, mode, np.asarray(_shaped(metric, noise))))
+        noise = rng.standard_normal(preconditioner.basis.latent_shape, mode.dtype)
+        starts.append(_allowed(energy, mode, np.asarray(_shaped(preconditioner, noise))))
     return np.stack(starts)

@@ -1,5 +1,6 @@
 """Sums, histograms and thinned draws, gathered inside the compiled loop in constant memory."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -25,6 +26,25 @@ class Frame(NamedTuple):
 
     origin: Array
     scale: Array
+
+
+def framed(old: Frame, values: Array, sums: Array, squares: Array, draws: Array | int) -> Frame:
+    """From each chain's present values, and its sums over so many draws in the old frame."""
+    present = functools.reduce(jnp.add, values) / len(values)
+    shift = (present - old.origin) / old.scale
+    rows = len(values) * (draws + 1)
+    # All is summed about the present mean, so that a distant old origin cancels nothing.
+    sums, squares = (functools.reduce(jnp.add, each) for each in (sums, squares))
+    first = sums - len(values) * draws * shift
+    second = jnp.maximum(squares - shift * (sums + first), 0)
+    second += functools.reduce(jnp.add, ((values - present) / old.scale) ** 2)
+    origin = present + old.scale * first / rows
+    scale = old.scale * jnp.sqrt(jnp.maximum(second / rows - (first / rows) ** 2, 0))
+    if scale.ndim:  # few draws can make one element look far too narrow
+        usual = jnp.exp(jnp.log(scale).mean(where=scale > 0))
+        scale = jnp.where(rows < 64, jnp.fmax(scale, jnp.minimum(usual / 2, 8 * scale)), scale)
+    fallback = jnp.where(origin == 0, 1, jnp.abs(origin) * 1e-3)
+    return Frame(origin, jnp.where(scale > 0, scale, fallback))
 
 
 class Stream(NamedTuple):

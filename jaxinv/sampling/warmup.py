@@ -1,4 +1,7 @@
-"""Tunes the kernel in windows of growing length, until the chains and the tuning stand still."""
+"""Tunes the kernels in windows of growing length, until the chains and the tuning stand still.
+
+Draws stay on the device. The host sees acceptances, parameters and a few watched elements.
+"""
 
 import math
 from collections.abc import Callable
@@ -7,69 +10,81 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from jaxinv.energy.terms import Energy
-from jaxinv.sampling.chains import jitter
+from jaxinv.sampling import chains, parameter_tuning
+from jaxinv.sampling.chains import Group, jitter
 from jaxinv.sampling.ensemble import Ensemble
-from jaxinv.sampling.kernel import Kernel
-from jaxinv.sampling.streaming import Frame
+from jaxinv.sampling.gibbs import Gibbs, built
+from jaxinv.sampling.kernel import retuned
 from jaxinv.support.clock import Clock
 
 _MOST_WINDOWS = 14
 _WATCHED = 8192
-"""How many unknowns, at most, the trajectory length is judged on."""
+"""How many elements of each block, at most, the trajectory length is judged on."""
 _REMEMBERED = 2**22
 """How many values, at most, a refit learns from."""
 _FORGIVING_TURNS = 8
+_DESCENT_TURNS, _MOST_DESCENTS = 3, 40
+_ARRIVED = 4.0
+"""A window that takes no parameter this many sds further is no longer a descent."""
+_STALE = 0.3
+"""Kernels are built anew once a parameter's logarithm is this far from what they were built for."""
 
 
 class _Window(NamedTuple):
     """What a window has seen so far. Each array has a first axis that runs over time."""
 
-    watched: np.ndarray
-    """Some unknowns, shaped (times, chains, unknowns), from before the first transition."""
-    acceptances: np.ndarray
-    logs: dict[str, np.ndarray]
-    """Logarithms of the hyperparameters."""
-    recent: dict[str, np.ndarray]
-    """All quantities, at a few of the latest times."""
-    observations: tuple[np.ndarray, ...]
+    watched: dict[str, np.ndarray]
+    """Some elements, shaped (times, chains, elements), from before the first transition."""
+    t: np.ndarray
+    """The parameters' coordinates, likewise."""
+    tallies: np.ndarray
 
 
 class _Plan(NamedTuple):
     """What is carried from one window to the next."""
 
+    descents: int
+    """The windows in which parameters may yet descend without a test; 0 once they have."""
     number: int
     turns: int
     forgive: bool
     spread: float
-    given: dict[str, float]
-    """The hyperparameters for which the kernel was built."""
+    built_for: np.ndarray
 
 
-def _appended(rows: Any, row: Any, most: int = 0) -> Any:
-    return jax.tree.map(lambda old, new: np.concatenate([old, [new]])[-most:], rows, row)
+def _glimpse(shared: tuple[Gibbs, dict[str, Array]], group: Group) -> _Window:
+    gibbs, places = shared
+    blocks = gibbs.energy.layout.split(jax.vmap(gibbs.position)(group.chains))
+    count, parameters = len(group.keys), group.chains.parameters
+    watched = {name: blocks[name].reshape(count, -1)[:, places[name]] for name in places}
+    t = jnp.zeros((count, 0)) if parameters is None else parameters.t
+    return _Window(watched, t, group.tallies)  # type: ignore[arg-type]
 
 
-def _frame(values: np.ndarray) -> Frame:
-    rows = values.reshape(-1, *values.shape[2:])
-    origin, scale = rows.mean(0, dtype=float), rows.std(0, dtype=float)
-    if len(rows) < 64 and scale.ndim:  # few draws can make one pixel look far too narrow
-        scale = np.maximum(scale, np.minimum(np.median(scale) / 2, 8 * scale))
-    scale = np.where(scale > 0, scale, np.where(origin == 0, 1, np.abs(origin) * 1e-3))
-    return Frame(*(jnp.asarray(np.asarray(part, rows.dtype)) for part in (origin, scale)))
+@jax.jit
+def _at(gibbs: Gibbs, t: Array) -> Energy:
+    assert gibbs.parameter_kernel is not None
+    return gibbs.energy.given(gibbs.parameter_kernel.parameters.values(t))
+
+
+@jax.jit
+def _mean_and_draws(energy: Energy, frames: dict, x: Array) -> tuple[Array, list[Array]]:
+    return energy.layout.join(frames[name].origin for name in energy.layout.names), list(x)
 
 
 def _spread(watched: np.ndarray) -> np.ndarray:
-    """Each unknown's variance: between the chains, which holds even if they move slowly."""
+    """Each element's variance: between the chains, which holds even if they move slowly."""
     late = watched[len(watched) // 2 :].astype(float)
     return late.var(1, ddof=1).mean(0) if watched.shape[1] > 1 else late.var((0, 1))
 
 
-def _stretch(window: _Window, jitters: np.ndarray, target: float) -> float:
+def _stretch(watched: np.ndarray, jitters: np.ndarray, target: float) -> float:
     """By how much to lengthen trajectories for successive draws to have the target correlation."""
-    spread = _spread(window.watched)
-    jumps = np.diff(window.watched.astype(float), axis=0) ** 2
+    spread = _spread(watched)
+    jumps = np.diff(watched.astype(float), axis=0) ** 2
     # Parameters have units of their own; pixels share theirs, and the widest matter most.
     units = spread + 1e-300 if spread.size <= 128 else np.full(spread.size, spread.mean() + 1e-300)
     distances = (jumps / units).mean(-1) / 2
@@ -88,109 +103,161 @@ def _stretch(window: _Window, jitters: np.ndarray, target: float) -> float:
     return stretch
 
 
-def _drifting(logs: np.ndarray) -> bool:
-    """Whether a hyperparameter's chains all still move the same way."""
-    shifts = logs[-len(logs) // 3 :].mean(0) - logs[: len(logs) // 3 + 1].mean(0)
-    return bool(abs(shifts.mean()) > 2 * max(shifts.std(), logs.std(1).mean() / 2))
+def _drifting(t: np.ndarray) -> bool:
+    """Whether the chains, shaped (times, chains, parameters), all still move the same way."""
+    shifts = t[-len(t) // 3 :].mean(0) - t[: len(t) // 3 + 1].mean(0)
+    drifts = abs(shifts.mean(0)) > 2 * np.maximum(shifts.std(0), t.std(1).mean(0) / 2)
+    return bool(drifts.sum() > 0.2 * drifts.size)
 
 
 class WarmUp:
-    def __init__(self, ensemble: Ensemble, energy: Energy, region: np.ndarray) -> None:
-        self.ensemble, self.energy = ensemble, energy
-        places = np.flatnonzero(region | ~region.any())
-        self.watch = places[np.linspace(0, places.size - 1, min(places.size, _WATCHED)).astype(int)]
-        turns = int(np.clip(1200 / math.sqrt(energy.size), self.kernel.shortest_window, 50))
-        given = {unknown.label: 1.0 for unknown in energy.unknowns}
-        self.plan = _Plan(1, turns, True, math.inf, given)
-        self.window = self._new_window()
-
-    @property
-    def kernel(self) -> Kernel:
-        return self.ensemble.sampler.kernel
-
-    @kernel.setter
-    def kernel(self, kernel: Kernel) -> None:
-        self.ensemble.sampler = self.ensemble.sampler._replace(kernel=kernel)
+    def __init__(self, ensemble: Ensemble, region: dict[str, np.ndarray]) -> None:
+        self.ensemble, self.places = ensemble, {}
+        for name, mask in region.items():
+            places = np.flatnonzero(mask | ~mask.any()).astype(np.int32)
+            self.places[name] = places[:: -(-places.size // _WATCHED)]
+        shortest = max(kernel.shortest_window for kernel in ensemble.gibbs.kernels)
+        turns = int(np.clip(1200 / math.sqrt(ensemble.size), shortest, 50))
+        self._begin_window()
+        t = self.window.t[0]
+        self.plan = _Plan(_MOST_DESCENTS * bool(t.size), 1, turns, True, math.inf, 0 * t[0])
 
     def snapshot(self) -> Any:
         """A tree of everything that changes, beside the ensemble."""
-        return self.plan, self.window
+        now = self.ensemble.by_chain(chains.observe)
+        stacked = jax.tree.map(lambda *rows: np.stack(rows)[1:], now, *self.observations)
+        return self.plan, (self.window, stacked)
 
     def restore(self, snapshot: Any) -> None:
-        plan, self.window = snapshot
-        self.plan = jax.tree.map(lambda number: number.item(), plan)
+        plan, (self.window, stacked) = snapshot
+        self.plan = _Plan(*(number.item() for number in plan[:-1]), plan[-1])  # type: ignore[call-arg]
+        times = range(max(map(len, jax.tree.leaves(stacked)), default=0))
+        self.observations = [jax.tree.map(lambda rows: rows[k], stacked) for k in times]  # noqa: B023
 
-    def _watched(self, quantities: dict[str, np.ndarray]) -> np.ndarray:
-        return quantities["x"].reshape(self.ensemble.chains, -1)[:, self.watch]
+    def _look(self) -> _Window:
+        ensemble = self.ensemble
+        seen = ensemble.devices.map(_glimpse, (ensemble.gibbs, self.places), ensemble.groups)
+        watched, t, tallies = jax.device_get(ensemble.devices.gather(lambda each: each, seen))
+        watched, t = jax.tree.map(lambda a: np.concatenate(a)[None], (watched, t))
+        return _Window(watched, t, tallies.sum(0, dtype=float)[None] / ensemble.chains)
 
-    def _new_window(self) -> _Window:
-        now = self.ensemble.quantities()
-        return _Window(
-            self._watched(now)[None],
-            np.zeros(0),
-            {name: now[name][None][:0] for name in self.plan.given},
-            {name: values[None] for name, values in now.items()},
-            tuple(values[None][:0] for values in self.ensemble.observations()),
-        )
+    def _begin_window(self) -> None:
+        self.window, self.observations = self._look(), []
+
+    @property
+    def _turn(self) -> int:
+        return len(self.window.t) - 1
+
+    @property
+    def _turns(self) -> int:
+        return _DESCENT_TURNS if self.plan.descents else self.plan.turns
+
+    @property
+    def _acceptances(self) -> np.ndarray:
+        return np.diff(self.window.tallies[:, :-1], axis=0)
+
+    def _pace(self) -> None:
+        gibbs, plan, turn = self.ensemble.gibbs, self.plan, self._turn
+        forgiving = 0.05 / 3**turn if plan.forgive and turn < _FORGIVING_TURNS else 0.0
+        agility = 0.9 / plan.number**0.8 * min(1, 3 / (1 + 6 * turn / self._turns))
+        last = self._acceptances[-1] if turn else [None] * len(gibbs.kernels)
+        pairs = zip(gibbs.kernels, last, strict=False)
+        gibbs = gibbs.with_kernels(kernel.paced(own, agility, forgiving) for kernel, own in pairs)
+        if turn and gibbs.parameter_kernel:
+            gibbs = retuned(gibbs, parameter_kernel=gibbs.parameter_kernel.paced(last[-2:], agility))  # type: ignore[arg-type]
+        self.ensemble.gibbs = gibbs
 
     def _take_turn(self) -> None:
-        ensemble, window, plan = self.ensemble, self.window, self.plan
-        turn, size = len(window.acceptances), self.energy.size
-        forgiving = 0.05 / 3**turn if plan.forgive and turn < _FORGIVING_TURNS else 0.0
-        agility = 0.9 / plan.number**0.8 * min(1, 3 / (1 + 6 * turn / plan.turns))
-        last = float(window.acceptances[-1]) if turn else None
-        self.kernel = self.kernel.paced(last, agility, forgiving)
-        before = ensemble.tallies()[0]
+        ensemble, turn, turns = self.ensemble, self._turn, self._turns
+        if not ensemble.time:
+            ensemble.reframe(0)
+            self._tune_parameters()
+        self._pace()
+        if turn == turns // 2:  # frames come from the second half of a window
+            ensemble.next_batch()
         ensemble.advance(1)
-        now = ensemble.quantities()
-        window = window._replace(
-            watched=_appended(window.watched, self._watched(now)),
-            acceptances=_appended(
-                window.acceptances, (ensemble.tallies()[0] - before) / ensemble.chains
-            ),
-            logs=_appended(window.logs, {name: np.log(now[name]) for name in plan.given}),
-        )
-        depth = max(_REMEMBERED // (size * ensemble.chains), 2 if size > 2**21 else 3)
-        depth = min(depth, plan.turns)
-        spacing, left = max(plan.turns // (2 * depth), 1), plan.turns - 1 - turn
-        if left % spacing == 0 and left < depth * spacing:
-            window = window._replace(
-                recent=_appended(window.recent, now, depth),
-                observations=_appended(window.observations, ensemble.observations()),
-            )
-        self.window = window
+        self.window = jax.tree.map(lambda *rows: np.concatenate(rows), self.window, self._look())
+        depth = max(_REMEMBERED // (ensemble.size * ensemble.chains), 3 - (ensemble.size > 2**21))
+        depth = min(depth, turns)
+        spacing, left = max(turns // (2 * depth), 1), turns - 1 - turn
+        if left % spacing == 0 and left < depth * spacing and not self.plan.descents:
+            self.observations.append(ensemble.by_chain(chains.observe))
 
     def _close_window(self) -> None:
-        self.kernel = self.kernel.paced(None, 0, 0)
-        self.ensemble.frames = {name: _frame(rows) for name, rows in self.window.recent.items()}
+        ensemble, half = self.ensemble, self._turns // 2
+        gibbs = ensemble.gibbs
+        ensemble.gibbs = gibbs.with_kernels(kernel.paced(None, 0, 0) for kernel in gibbs.kernels)
+        ensemble.reframe(self._turn - half if self._turn > half else self._turn)
+
+    def _end_descent(self) -> None:
+        gibbs = self.ensemble.gibbs
+        if gibbs.parameter_kernel:
+            kernel = retuned(gibbs.parameter_kernel, reach=0.0)
+            self.ensemble.gibbs = retuned(gibbs, parameter_kernel=kernel)
+
+    def _tune_parameters(self, rebuild_for: np.ndarray | None = None) -> None:
+        ensemble, gibbs = self.ensemble, self.ensemble.gibbs
+        if gibbs.parameter_kernel is None:
+            return
+        mean, x = _mean_and_draws(gibbs.energy, ensemble.frames, ensemble.positions())
+        draws = list(zip(x, self.window.t[-1], strict=True))
+        kernel = parameter_tuning.tuned(gibbs.parameter_kernel, gibbs.energy, draws, mean)
+        ensemble.gibbs = gibbs = retuned(gibbs, parameter_kernel=kernel)
+        if rebuild_for is not None:
+            kinds = list(zip(gibbs.blocks, map(type, gibbs.kernels), strict=True))
+            kernels = built(kinds, gibbs.energy, _at(gibbs, rebuild_for), mean)
+            ensemble.hand_over(gibbs.with_kernels(kernels))
+            self.plan = self.plan._replace(built_for=rebuild_for)
+
+    def _is_stale(self, t: np.ndarray) -> bool:
+        return bool(np.any(np.abs(t - self.plan.built_for) > _STALE))
+
+    def _descend(self) -> None:
+        """After a window of the descent."""
+        kernel, t = self.ensemble.gibbs.parameter_kernel, self.window.t.mean(1)
+        assert kernel is not None
+        shifts = np.linalg.solve(np.asarray(kernel.factors, float)[0], t[-1] - t[0])
+        blocked = self._acceptances[:, -2].mean() < 0.3
+        arrived = np.sqrt(np.mean(shifts**2)) < _ARRIVED and not blocked
+        self.plan = self.plan._replace(descents=0 if arrived else self.plan.descents - 1)
+        if self._is_stale(t[-1]) or blocked or not self.plan.descents:
+            self._tune_parameters(t[-1] if self._is_stale(t[-1]) else None)
+        if not self.plan.descents:
+            self._end_descent()
 
     def _retune(self) -> bool:
         """Learn from a whole window, and say whether all stands still."""
-        ensemble, window, plan, kernel = self.ensemble, self.window, self.plan, self.kernel
+        ensemble, window, plan, gibbs = self.ensemble, self.window, self.plan, self.ensemble.gibbs
         jitters = jitter(np.arange(ensemble.time - plan.turns, ensemble.time))
-        stretch = kernel.bounded(_stretch(window, jitters, kernel.correlation))
-        spread = float(np.log(_spread(window.watched) + 1e-300).mean())
+        stretches = [
+            kernel.bounded(max(_stretch(window.watched[n], jitters, kernel.correlation) for n in names))
+            for kernel, names in zip(gibbs.kernels, gibbs.blocks, strict=True)
+        ]
+        watched = np.concatenate(list(window.watched.values()), -1)
+        spread = float(np.log(_spread(watched) + 1e-300).mean())
+        acceptances, moves = self._acceptances[plan.turns // 2 :].mean(0), gibbs.parameter_kernel
         still = (
-            abs(spread - plan.spread) < 0.05 + 2 / math.sqrt(self.watch.size * ensemble.chains)
-            and 0.7 < stretch < 1.4
-            and kernel.on_target(float(window.acceptances[plan.turns // 2 :].mean()))
-            and not any(map(_drifting, window.logs.values()))
+            abs(spread - plan.spread) < 0.05 + 2 / math.sqrt(watched[0].size)
+            and all(0.7 < stretch < 1.4 for stretch in stretches)
+            and all(k.on_target(own) for k, own in zip(gibbs.kernels, acceptances, strict=False))
+            and (moves is None or moves.on_target(acceptances[-2:]))
+            and not _drifting(window.t)
         )
-        self.kernel = kernel.stretched(stretch)
-        fewest = 5 if self.energy.size <= 1024 else 3
+        kernels = [k.stretched(stretch) for k, stretch in zip(gibbs.kernels, stretches, strict=True)]
+        ensemble.gibbs = gibbs.with_kernels(kernels)
+        fewest = 5 if ensemble.size <= 1024 else 3
         if (still and plan.number >= fewest) or plan.number == _MOST_WINDOWS:
             return True
-        latest = {name: float(np.exp(logs[-1].mean())) for name, logs in window.logs.items()}
-        moved = any(abs(math.log(latest[name] / plan.given[name])) > 0.3 for name in latest)
-        if moved:
-            values = ensemble.quantities()
-            self.kernel = type(kernel).build(self.energy, latest, ensemble.frames["x"].origin)
-            ensemble.restart(values["x"], {name: values[name] for name in latest})
-        else:
-            self.kernel = self.kernel.refitted(window.observations)
-        given = latest if moved else plan.given
-        self.plan = _Plan(plan.number + 1, math.ceil(1.25 * plan.turns), moved, spread, given)
-        self.window = self._new_window()
+        t = window.t[plan.turns // 2 :].mean((0, 1))
+        # Late windows rebuild nothing, or the run could begin with an untuned kernel.
+        stale = self._is_stale(t) and plan.number < _MOST_WINDOWS - 2
+        if not stale:
+            seen = zip(*self.observations, strict=True) if self.observations else [()] * len(kernels)
+            ensemble.gibbs = gibbs.with_kernels(k.refitted(own) for k, own in zip(kernels, seen, strict=True))
+        if stale or (moves and not moves.on_target(acceptances[-2:])) or _drifting(window.t):
+            self._tune_parameters(t if stale else None)
+        turns = math.ceil(1.25 * plan.turns)
+        self.plan = self.plan._replace(number=plan.number + 1, turns=turns, forgive=stale, spread=spread)
         return False
 
     def run(self, clock: Clock, checkpoint: Callable[[bool], None]) -> bool:
@@ -200,11 +267,13 @@ class WarmUp:
             clock.show("warm-up", 0)
             checkpoint(False)
             self._take_turn()
-            if len(self.window.acceptances) == self.plan.turns:
+            if self._turn == self._turns:
                 self._close_window()
-                finished = self._retune()
+                finished = bool((self._descend if self.plan.descents else self._retune)())
+                self._begin_window()
         if not finished:
             checkpoint(True)
             self._close_window()
+            self._end_descent()
         self.ensemble.forget()
         return finished

@@ -27,4 +27,5 @@ def placed(leaf: Any) -> Array:
     if isinstance(leaf, jax.Array) and not leaf.weak_type:
         return leaf
     array = np.asarray(leaf)
-    return jax.device_put(array.astype(jax.dtypes.canonicalize_dtype(array.dtype)))
+    with np.errstate(over="ignore"):  # of a hyperparameter's unit, which only its prior may need
+        return jax.device_put(array.astype(jax.dtypes.canonicalize_dtype(array.dtype)))

@@ -1,9 +1,14 @@
-"""A change of variables that keeps Hamiltonian trajectories inside a box."""
+"""A change of variables that keeps unconstrained moves inside a box."""
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
+
+SOFTNESS = 0.7
+"""In posterior sds."""
+_TINY = 1e-12
+"""In units of the softness: nearer to a wall than any draw is likely to be."""
 
 
 class SoftWalls(eqx.Module):
@@ -24,6 +29,17 @@ class SoftWalls(eqx.Module):
         x = jnp.clip(z, self.lower, self.upper) + self.softness * (below - above)
         return jnp.clip(x, self.lower, self.upper)
 
+    def outside(self, x: Array) -> Array:
+        """The inverse of `inside`; finite even on a wall."""
+        below, above = (
+            jnp.log(jnp.maximum(-jnp.expm1(excess), _TINY)) for excess in self._excesses(x)
+        )
+        return x + self.softness * (below - above)
+
+    def slope(self, z: Array) -> Array:
+        below, above = map(jax.nn.sigmoid, self._excesses(z))
+        return (1 - below) * (1 - above) * -jnp.expm1((self.lower - self.upper) / self.softness)
+
     def energies(self, z: Array) -> Array:
         """−log of the map's derivative, up to a constant."""
         below, above = self._excesses(z)
@@ -32,5 +48,4 @@ class SoftWalls(eqx.Module):
     def pull_back(self, z: Array, gradient: Array) -> Array:
         """The gradient in z of U(inside(z)) + `energies`, given U's gradient in x."""
         below, above = map(jax.nn.sigmoid, self._excesses(z))
-        slope = (1 - below) * (1 - above) * -jnp.expm1((self.lower - self.upper) / self.softness)
-        return slope * gradient + (above - below) / self.softness
+        return self.slope(z) * gradient + (above - below) / self.softness

@@ -1,7 +1,4 @@
-"""Coordinates in which the splitting method's preconditioner is diagonal.
-
-In each, the mean of `spectrum · |coordinates(x)|²` is the quadratic form of `spectrum`.
-"""
+"""Sorts an energy's terms for the splitting method, in a basis that suits them."""
 
 import functools
 from collections.abc import Callable, Iterable
@@ -22,65 +19,13 @@ from jaxinv.operators.explicit import stored_matrix
 from jaxinv.operators.general import matmul
 from jaxinv.operators.linearity import adjoint_applied, applied
 from jaxinv.potentials import Square
-from jaxinv.preconditioners.structural import floored, is_small, weighted_jacobian
+from jaxinv.energy.blocks import parts_by_block
+from jaxinv.preconditioners.bases import Basis, BlockBasis, CosineBasis, DenseBasis, PixelBasis, floored
+from jaxinv.preconditioners.structural import fourier_basis, fourier_spectrum, is_small, weighted_jacobian
 from jaxinv.support.checks import Shape
 from jaxinv.support.pytree import replaced
 
 _LARGEST_DENSE = 1024
-
-
-class FourierBasis(eqx.Module):
-    grid: Shape = eqx.field(static=True)
-    shape: Shape = eqx.field(static=True)
-
-    def coordinates(self, x: Array) -> Array:
-        return to_fourier(x, self.grid)
-
-    def of_gradient(self, gradient: Array) -> Array:
-        return to_fourier(gradient, self.grid)
-
-    def point(self, coordinates: Array) -> Array:
-        return from_fourier(coordinates, self.grid, self.shape)
-
-
-class CosineBasis(eqx.Module):
-    def coordinates(self, x: Array) -> Array:
-        return to_cosines(x)
-
-    def of_gradient(self, gradient: Array) -> Array:
-        return to_cosines(gradient)
-
-    def point(self, coordinates: Array) -> Array:
-        return from_cosines(coordinates)
-
-
-class DenseBasis(eqx.Module):
-    vectors: Array
-    inverse: Array
-    shape: Shape = eqx.field(static=True)
-
-    def coordinates(self, x: Array) -> Array:
-        return matmul(self.inverse, x.ravel())
-
-    def of_gradient(self, gradient: Array) -> Array:
-        return matmul(gradient.ravel(), self.vectors) * gradient.size
-
-    def point(self, coordinates: Array) -> Array:
-        return matmul(self.vectors, coordinates).reshape(self.shape)
-
-
-class PixelBasis(eqx.Module):
-    def coordinates(self, x: Array) -> Array:
-        return x * x.size**0.5
-
-    def of_gradient(self, gradient: Array) -> Array:
-        return self.coordinates(gradient)
-
-    def point(self, coordinates: Array) -> Array:
-        return coordinates / coordinates.size**0.5
-
-
-Basis = FourierBasis | CosineBasis | DenseBasis | PixelBasis
 
 
 class Problem(eqx.Module):
@@ -123,8 +68,15 @@ def has_dual(term: Term) -> bool:
     return term.convex and term.potential.provides("prox")
 
 
-def _majorant(operator: Operator, basis: FourierBasis) -> Array:
-    spectrum = operator.gram_spectrum(basis.grid)
+def _majorant(operator: Operator, basis: Basis) -> Array:
+    if isinstance(basis, BlockBasis):
+        # By Cauchy and Schwarz, ‖Σ Aᵦ xᵦ‖² over k blocks is at most k Σ ‖Aᵦ xᵦ‖².
+        parts = parts_by_block(operator, basis.layout)
+        return basis.spectra.join(
+            len(parts) * _majorant(parts[name], own) if name in parts else 0.0
+            for name, own in zip(basis.layout.names, basis.parts, strict=True)
+        )
+    spectrum = operator.gram_spectrum(basis.latent_shape)
     if operator.has_fourier_majorant:
         return spectrum
     # Edges leak into frequencies where the spectrum is tiny; a floor costs less than a factor.
@@ -135,9 +87,15 @@ def _majorant(operator: Operator, basis: FourierBasis) -> Array:
 
 
 def in_fourier_basis(energy: Energy) -> Problem:
-    basis = FourierBasis(energy.grid, energy.shape)
-    separable = functools.partial(energy.separates, grid=basis.grid)
-    curvature = energy.only(separable).spectrum(jnp.zeros(energy.shape), basis.grid)
+    basis = fourier_basis(energy)
+
+    def separable(term: Term) -> bool:
+        if len(term.variables) > 1:
+            return False
+        alone = energy.with_terms([term]).conditional(term.variables)
+        return alone.separates(alone.terms[0], energy.conditional(term.variables).grid)
+
+    curvature = fourier_spectrum(energy.only(separable), jnp.zeros(energy.shape), basis)
     split = energy.without(separable).only(has_dual)
     spectra = (_majorant(term.operator, basis) for term in split.terms)
     return _sorted(energy, basis, separable, curvature, spectra)
@@ -154,7 +112,7 @@ def in_cosine_basis(energy: Energy) -> Problem:
     )
     curvature = total(curvatures, jnp.zeros(energy.shape))
     spectra = (cosine_spectrum(term.operator.gram_spectrum, energy.shape) for term in split.terms)
-    return _sorted(energy, CosineBasis(), separable, curvature, spectra)
+    return _sorted(energy, CosineBasis(energy.shape), separable, curvature, spectra)
 
 
 def in_fast_basis(energy: Energy) -> Problem:
@@ -193,7 +151,7 @@ def in_dense_basis(energy: Energy, x: Array) -> Problem:
     def placed(array: np.ndarray) -> Array:
         return jnp.asarray(array.astype(x.dtype))
 
-    basis = DenseBasis(placed(vectors), placed(energy.size * vectors.T @ whole), energy.shape)
+    basis = DenseBasis(energy.shape, placed(vectors), placed(energy.size * vectors.T @ whole))
     spectra = (placed((1 - shares) / weight) for weight in weights)
     return _sorted(energy, basis, is_quadratic, placed(shares), spectra)
 
@@ -238,7 +196,7 @@ def in_pixel_basis(energy: Energy, widths: np.ndarray) -> Problem:
         return jnp.asarray(array.astype(widths.dtype))
 
     curvature = _stiffness(energy.only(separable), np.ones_like(widths))
-    problem = _sorted(energy, PixelBasis(), separable, curvature, ())
+    problem = _sorted(energy, PixelBasis(energy.shape), separable, curvature, ())
     terms, factors, spectra = [], [], []
     for term in problem.split.terms:
         rows, spectrum = _equilibrated(term, widths)
@@ -256,5 +214,5 @@ def in_pixel_basis(energy: Energy, widths: np.ndarray) -> Problem:
         )
         factors.append(scaling.weights)
         spectra.append(placed(spectrum))
-    split = Energy(tuple(terms), energy.shape)
+    split = energy.with_terms(terms)
     return replaced(problem, split=split, spectra=tuple(spectra), rows=tuple(factors))

@@ -1,0 +1,136 @@
+"""Where the search for a parameter begins, and where its default prior is centred."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxinv.energy.coordinates import Standardised
+from jaxinv.energy.fitting import data_spread, least_squares, variable_spread
+from jaxinv.energy.parameters import Confined, Positive
+from jaxinv.energy.terms import Energy, Term, is_constraint
+from jaxinv.energy.walls import SoftWalls
+from jaxinv.expressions.algebra import Applied, Monomial, Variable, given, is_expression, is_symbolic, symbols
+from jaxinv.expressions.unknown import DEFAULT_LOG_SD, Unknown
+from jaxinv.model.factor import UNNAMED
+from jaxinv.model.likelihood import Measurement
+from jaxinv.model.lowering import Fields, lowered, variables
+from jaxinv.potentials import Square
+
+_SIGNAL_TO_NOISE = 30
+_SPREAD_PER_STEP = 4
+"""A prior's typical argument, such as a difference, is this much smaller than x's spread."""
+_LOG_GRID = np.linspace(-40, 40, 8001)
+_PRIOR_ITERATIONS = 200
+
+
+def first_guesses(tree: Any, fields: Fields) -> dict[str, Any]:
+    """Values for the parameters that are good enough to learn the operators' sizes from."""
+
+    def guess(symbol: Any) -> Any:
+        if isinstance(symbol, Variable):
+            return _bump(symbol.shape)
+        if symbol.typical is None:
+            return np.float64(symbol.role != "background")
+        return symbol.typical
+
+    return {s.label: guess(s) for s in symbols(tree) if s.label not in fields}
+
+
+def _bump(shape: tuple[int, ...]) -> np.ndarray:
+    """A blur that sums to 1, about a sixth as wide as its array; for one number, 1."""
+    squares = sum(np.ix_(*(((np.arange(n) - n // 2) * 6 / n) ** 2 for n in shape)), np.zeros(()))
+    return np.exp(-squares / 2) / np.exp(-squares / 2).sum()
+
+
+def _spread(name: str, measurements: Sequence[Measurement], fields: Fields, guesses: dict) -> Any:
+    """Of a field, if it alone explained the data of the first likelihood that sees it."""
+    for measurement in measurements:
+        A = measurement.operator
+        A = A if is_expression(A) else Applied(A, fields.get(UNNAMED) or _unnamed(A))
+        if name in fields and name in variables(A):
+            others = {n: np.zeros(v.shape) for n, v in fields.items() if n != name}
+            target, seen = measurement.expected_output(), measurement.observed
+            term = Term(Square(), given(A, guesses | others), offset=-target, weight=seen)
+            (term,) = lowered([term], {name: fields[name]}).terms
+            return variable_spread(term) * (1 + fields[name].complex) ** 0.5
+    return _SPREAD_PER_STEP
+
+
+def _unnamed(operator: Any) -> Variable:
+    return Variable(UNNAMED, operator.input_shape, complex=operator.complex_input)
+
+
+def typical_value(
+    unknown: Unknown, terms: Sequence[Term], likelihoods: Sequence[Any], fields: Fields
+) -> Any:
+    """From the first term that holds it, on the scale that the data suggest."""
+    measurements = [each for each in likelihoods if isinstance(each, Measurement)]
+
+    def holds(tree: Any) -> bool:
+        return any(symbol.label == unknown.label for symbol in symbols(tree))
+
+    term = next(filter(holds, terms))
+    source = None if term.likelihood is None else likelihoods[term.likelihood]
+    scale = term.scale * 1.0
+    if isinstance(source, Measurement):
+        size = data_spread(source.data, source.observed) / _SIGNAL_TO_NOISE
+        if unknown.role in ("background", "mean"):
+            return abs(source.expected_output()).mean() / 2 + size
+    elif holds(scale):
+        name = next(iter(variables(term.operator)))
+        guesses = first_guesses(terms, fields)
+        size = _spread(name, measurements, fields, guesses) / _SPREAD_PER_STEP
+    if isinstance(scale, Monomial) and isinstance(scale.base, Unknown) and holds(scale):
+        return (1 / size / scale.coefficient).mean() ** (1 / scale.exponent)
+    return np.float64(1)
+
+
+def positive_coordinate(unknown: Unknown) -> Positive:
+    """It starts at its typical value, or as near to that as a prior of the user's allows."""
+    start = np.float64(unknown.typical)
+    if unknown.prior is not None:
+        with np.errstate(over="ignore"):
+            values = start * np.exp(_LOG_GRID)
+            heights = np.asarray(jax.jit(jax.vmap(Unknown.log_prior, (None, 0)))(unknown, values))
+        heights = heights + _LOG_GRID - (_LOG_GRID / DEFAULT_LOG_SD) ** 2 / 2
+        if not np.isfinite(heights).any():
+            raise ValueError(f"The prior of `{unknown.label}` is 0 or NaN at every value tried.")
+        allowed = np.isfinite(heights)
+        weights = np.exp(np.where(allowed, heights - heights[allowed].max(), -np.inf))
+        start = values[np.searchsorted(weights.cumsum(), weights.sum() / 2)]
+    return Positive(unknown, start)
+
+
+def confined_coordinate(variable: Variable, priors: Sequence[Term], start: Any) -> Confined:
+    """It starts where its priors are highest, unless that is 0, at which an operator vanishes."""
+    if variable.complex:
+        raise TypeError(f"`{variable.name}` stands inside an operator, so it must be real.")
+    own = [t for t in priors if list(variables(t)) == [variable.name]]
+    own = [t for t in own if not is_symbolic(t.replace(operator=None))]
+    model = Standardised.of(lowered(own, {variable.name: variable}))
+    energy: Energy = model.typical
+    lower, upper = (np.broadcast_to(end, energy.shape) for end in model.bounds)
+    has_width = energy.without(is_constraint).terms or np.isfinite(upper - lower).all()
+    if np.any(lower == upper):
+        raise ValueError(f"The bounds of `{variable.name}` must leave it room: it is a parameter.")
+    mode = np.zeros(energy.shape)
+    if energy.without(is_constraint).only(lambda term: term.operator.linear).terms:
+        mode = model.to_x(least_squares(energy, model.to_z(mode), _PRIOR_ITERATIONS))
+    unit = model.unit if has_width else 1.0
+    if start is None:
+        start, bump = mode, _bump(energy.shape if variable.shape else ())
+        if np.abs(mode).max() < 1e-3 * unit:
+            start = mode + bump * min(1, unit / bump.max())
+    unit = min(unit, np.abs(start).max() or unit)
+    margin = np.minimum(1e-2 * unit, (upper - lower) / 4)
+    on_wall = (start <= lower) | (start >= upper)
+    margin = np.where(on_wall & np.isfinite(upper - lower), (upper - lower) / 4, margin)
+    start = np.clip(start, lower + margin, upper - margin)
+    softness = np.minimum(unit, (upper - lower) / 2)
+    start, lower, upper, softness = (
+        np.reshape(np.broadcast_to(a, energy.shape), variable.shape)
+        for a in (start, lower, upper, softness)
+    )
+    return Confined(start, softness, SoftWalls(lower, upper, softness))

@@ -1,0 +1,148 @@
+"""Fits the parameters' transport and mass, from second differences of the energy at a few draws.
+
+Differences feel the kinks that a second derivative would miss. By Stein's identity the mean
+curvature along a field is the variance of its score, so the flattest combination of the candidate
+fields is the one that frees the parameters most.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxinv.energy.parameters import Parameters
+from jaxinv.energy.terms import Energy
+from jaxinv.sampling.kernel import retuned
+from jaxinv.sampling.parameters import (
+    LONGEST_REACH,
+    LONGEST_STEP,
+    ParameterKernel,
+    energy_along,
+    moving_terms,
+)
+from jaxinv.sampling.transport import Transport, candidates
+from jaxinv.support.precision import placed
+
+_FEW = 8
+"""Up to so many parameters, each candidate field gets a gain of its own."""
+_LARGE = 4096
+"""From so many elements, one draw shows the curvature, and the parameters are narrow enough for
+one transport to suit all their values."""
+_WIDEST = 0.3
+"""No difference is taken over more, in the parameters' coordinates."""
+_FLATTEST = 1.0
+"""The least curvature of a direction. Steps of more than 1 would outrun any fixed mass."""
+
+Draw = tuple[Array, np.ndarray]
+"""x and t."""
+
+
+@jax.jit
+def _gradient(
+    symbolic: Energy,
+    parameters: Parameters,
+    transport: Transport | None,
+    x: Array,
+    place: Array,
+) -> Array:
+    """With respect to `place`: t, followed by the amounts of the transport's fields."""
+
+    def energy(place: Array) -> Array:
+        t, amounts = place[: parameters.size], place[parameters.size :]
+        carried = (0.0, 0.0) if transport is None else transport.from_point(x, 0 * amounts)(amounts)
+        return energy_along(moving_terms(symbolic, transport), parameters, x, t, *carried)  # type: ignore[arg-type]
+
+    return jax.grad(energy)(place)
+
+
+def _absolute(matrix: np.ndarray, least: float = 0) -> np.ndarray:
+    """Far from the posterior, curvatures may have either sign."""
+    units = np.sqrt(np.abs(np.diag(matrix))) + 1e-150
+    values, vectors = np.linalg.eigh(matrix / units / units[:, None])
+    sizes = np.maximum(np.abs(values), 1e-6)
+    return (vectors * sizes @ vectors.T) * units * units[:, None] + least * np.eye(len(matrix))
+
+
+def _curvatures(
+    gradient: Callable, draws: Sequence[Draw], directions: np.ndarray, widths: np.ndarray
+) -> np.ndarray:
+    """The Hessian in the rows of `directions`, by central differences of these widths."""
+    found = []
+    for x, t in draws:
+        here = np.pad(t, (0, directions.shape[1] - len(t)))
+        steps = (widths[:, None] * directions).astype(t.dtype)
+        ends = [[gradient(x, here + sign * step) for step in steps] for sign in (1, -1)]
+        rises = np.subtract(*np.array(ends, float))
+        found.append(np.nan_to_num(rises @ directions.T, posinf=0, neginf=0) / (2 * widths[:, None]))
+    hessian = np.mean(found, 0)
+    return (hessian + hessian.T) / 2
+
+
+def _mass(
+    gradient: Callable, draws: Sequence[Draw], directions: np.ndarray, widths: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """And the widths, which are adjusted until they are about one conditional sd."""
+    for _ in range(4):
+        mass = _absolute(_curvatures(gradient, draws, directions, widths), _FLATTEST)
+        tried, widths = widths, np.minimum(np.diag(mass) ** -0.5, _WIDEST)
+        if np.median(np.abs(np.log(widths / tried))) < np.log(4):
+            break
+    return mass, widths
+
+
+def _gains(gradient: Callable, draws: Sequence[Draw], widths: np.ndarray) -> np.ndarray:
+    """For each parameter, the weights of its three candidate fields."""
+    count = len(widths)
+    gains = np.zeros((count, 3 * count))
+    for number, width in enumerate(widths):
+        directions = np.eye(4 * count)[number::count]
+        hessian = _curvatures(gradient, draws, directions, np.full(4, width))
+        fields = _absolute(hessian[1:, 1:])
+        # The ridge keeps fields that are nearly alike, or nearly 0, from getting huge gains.
+        fields += np.diag(1e-4 * np.diag(fields) + 1e-4 * abs(hessian[0, 0]) + 1e-30)
+        gains[number, number::count] = -np.linalg.solve(fields, hessian[0, 1:])
+    return gains
+
+
+def untuned(parameters: Parameters, symbolic: Energy, mean: Array, carries: bool) -> ParameterKernel:
+    """A kernel of the right structure, which is to be `tuned` or restored."""
+    count = parameters.size
+    t, transport = np.zeros(count, mean.dtype), None
+    if carries:
+        shapes = jax.eval_shape(lambda: candidates(symbolic, parameters, t, mean, count <= _FEW))
+        transport = jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), shapes)
+        cut = {name: getattr(transport, name)[:count] for name in ("rates", "shifts", "traces")}
+        transport = dataclasses.replace(transport, **cut)
+    factors = np.stack([np.eye(count)] * 2) / symbolic.size**0.5
+    turns = 2 if carries and symbolic.size < _LARGE else 1
+    settings = t, factors, np.full(2, LONGEST_STEP), np.int32(turns), LONGEST_REACH / 2
+    return jax.tree.map(placed, ParameterKernel(parameters, transport, *settings))  # type: ignore[arg-type]
+
+
+def tuned(
+    old: ParameterKernel, symbolic: Energy, draws: Sequence[Draw], mean: Array
+) -> ParameterKernel:
+    """For the present `draws`, one from each chain, and a rough posterior mean."""
+    parameters, count = old.parameters, old.parameters.size
+    anchor = np.mean([t for _, t in draws], 0)
+    draws = draws[: -(-_LARGE // symbolic.size)]
+    transport = old.transport and candidates(symbolic, parameters, anchor, mean, count <= _FEW)
+    gradient = functools.partial(_gradient, symbolic, parameters, transport)
+    fields = 0 if transport is None else len(transport.traces)
+    precisions = np.linalg.inv([f @ f.T for f in np.asarray(old.factors, float)])
+    widths = np.minimum(np.diagonal(precisions, 0, 1, 2) ** -0.5, _WIDEST)
+    centred, narrow = _mass(gradient, draws, np.eye(count, count + fields), widths[1])
+    masses = [centred, centred]
+    if transport is not None:
+        gains = _gains(gradient, draws, narrow) if count <= _FEW else np.eye(count)
+        carried, _ = _mass(gradient, draws, np.hstack([np.eye(count), gains]), widths[0])
+        if np.linalg.slogdet(carried)[1] < np.linalg.slogdet(centred)[1]:
+            masses[0] = carried
+        else:
+            gains *= 0
+        transport = transport.mixed(placed(gains))
+    factors = np.linalg.inv(np.linalg.cholesky(masses)).mT
+    return retuned(old, transport=transport, anchor=anchor, factors=factors)

@@ -7,6 +7,7 @@ import jaxinv as ji
 
 MODULES = [
     "operators",
+    "psfs",
     "likelihoods",
     "priors",
     "noise",

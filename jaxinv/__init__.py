@@ -14,9 +14,11 @@ if TYPE_CHECKING:
         plots,
         potentials,
         priors,
+        psfs,
     )
     from jaxinv.energy.terms import Term
     from jaxinv.estimators import cm_estimate, map_estimate
+    from jaxinv.expressions.algebra import Variable, apply
     from jaxinv.expressions.unknown import Unknown
     from jaxinv.model.posterior import Posterior
     from jaxinv.results.estimates import CMEstimate, MAPEstimate, MisfitWarning
@@ -34,6 +36,8 @@ _HOMES = {
     "Posterior": "model.posterior",
     "Term": "energy.terms",
     "Unknown": "expressions.unknown",
+    "Variable": "expressions.algebra",
+    "apply": "expressions.algebra",
     "cm_estimate": "estimators",
     "load": "storage.estimates",
     "map_estimate": "estimators",
@@ -46,6 +50,8 @@ __all__ = [
     "Posterior",
     "Term",
     "Unknown",
+    "Variable",
+    "apply",
     "bayesnet",
     "cm_estimate",
     "decisions",
@@ -58,6 +64,7 @@ __all__ = [
     "plots",
     "potentials",
     "priors",
+    "psfs",
 ]
 
 

@@ -11,27 +11,15 @@ from jax import Array
 
 from jaxinv import likelihoods
 from jaxinv.covariances.factorisations import dense_cholesky, indefinite, symmetric_matrix
+from jaxinv.covariances.roots import Reshaped
 from jaxinv.covariances.whitening import DiagonalPlusLowRank
-from jaxinv.operators import Matrix, Operator
-from jaxinv.operators.base import Wrapper
+from jaxinv.operators import Identity, Matrix, Operator
 from jaxinv.operators.explicit import as_dense
 from jaxinv.support.checks import Shape, as_positive, as_real, fitted
 
 __all__ = ["approximation_error", "jointly_gaussian"]
 
 _BATCH = 16
-
-
-class _Corrected(Wrapper):
-    """`operator` plus a linear map."""
-
-    correction: Operator
-
-    def apply(self, x: Array) -> Array:
-        return self.operator(x) + self.correction(x).reshape(self.output_shape)
-
-    def apply_adjoint(self, y: Array) -> Array:
-        return self.operator.adjoint(y) + self.correction.adjoint(y.ravel())
 
 
 def _require_real_operator(A: Any) -> None:
@@ -56,7 +44,8 @@ def _regressed(
     A: Operator, data: Any, gain: np.ndarray, mean: np.ndarray, covariance: Any
 ) -> likelihoods.Gaussian:
     """The likelihood for noise of mean `mean + gain @ x`."""
-    corrected = _Corrected(A, Matrix(gain, A.input_shape))
+    unflattened = Reshaped(Identity((len(gain),)), A.output_shape).T
+    corrected = A + unflattened @ Matrix(gain, A.input_shape)
     return likelihoods.Gaussian(
         corrected, data, mean=mean.reshape(A.output_shape), covariance=covariance
     )

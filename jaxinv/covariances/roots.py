@@ -168,23 +168,3 @@ class TriangularSolve(_Endomorphism):
 
     def apply_adjoint(self, y: Array) -> Array:
         return self._either_way(True, y)
-
-
-class Adjoint(Operator):
-    """The transpose of a real, linear operator."""
-
-    operator: Operator
-
-    @property
-    def input_shape(self) -> Shape:
-        return self.operator.output_shape
-
-    @property
-    def output_shape(self) -> Shape:
-        return self.operator.input_shape
-
-    def apply(self, x: Array) -> Array:
-        return self.operator.adjoint(x)
-
-    def apply_adjoint(self, y: Array) -> Array:
-        return self.operator(y)

@@ -23,7 +23,7 @@ from jaxinv.covariances.factorisations import (
     sparse_cholesky,
     symmetric_matrix,
 )
-from jaxinv.covariances.roots import Adjoint, Filter, LowRankUpdate, Reshaped, TriangularSolve
+from jaxinv.covariances.roots import Filter, LowRankUpdate, Reshaped, TriangularSolve
 from jaxinv.operators import Diagonal, Identity, Mask, Matrix, Operator
 from jaxinv.operators.base import white_noise
 from jaxinv.operators.explicit import HostMatrix, as_dense, host_matrix, stored_matrix
@@ -238,7 +238,7 @@ def _operator_covariance(covariance: Operator, seen: np.ndarray | None) -> Covar
     if seen is None:
         return whole
     # The eigenvalues of a block lie between those of the whole.
-    block = Mask(seen) @ covariance @ Adjoint(Mask(seen))
+    block = Mask(seen) @ covariance @ Mask(seen).T
     return _marginal(whole, Covariance(spectra.power(block, -0.5, least, most), None), seen)
 
 

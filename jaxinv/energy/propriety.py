@@ -15,7 +15,7 @@ from jax import Array
 
 from jaxinv.energy.terms import Energy, Term, is_bound
 from jaxinv.operators import Convolution, Diagonal, Differences, Matrix, Operator
-from jaxinv.operators.base import Composition
+from jaxinv.operators.algebra import Composition
 from jaxinv.operators.explicit import HostMatrix, as_dense, host_matrix, stored_matrix
 from jaxinv.operators.graph import EdgeDifferences, GridDifferences, adjacency
 from jaxinv.operators.parts import OnParts

@@ -288,8 +288,8 @@ class Applied(Expression):
 
     @property
     def is_complex(self) -> bool:
-        passes_through = self.operator.linear and holds_complex(self.operand)
-        return self.operator.complex_output or passes_through
+        passes_through = self.operator.linear and not self.operator.complex_input
+        return self.operator.complex_output or (passes_through and holds_complex(self.operand))
 
     def given(self, values: Values) -> Any:
         operator, operand = given((self.operator, self.operand), values)

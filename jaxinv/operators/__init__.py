@@ -10,6 +10,7 @@ from jaxinv.operators.general import Function, Matrix
 from jaxinv.operators.pointwise import Diagonal, Identity, Mask
 from jaxinv.operators.tomography.beams import FanBeam, ParallelBeam
 from jaxinv.operators.tomography.centre import find_centre
+from jaxinv.operators.wavelet import Wavelet
 
 __all__ = [
     "Convolution",
@@ -24,6 +25,7 @@ __all__ = [
     "Matrix",
     "Operator",
     "ParallelBeam",
+    "Wavelet",
     "estimate_coils",
     "find_centre",
 ]

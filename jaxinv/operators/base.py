@@ -3,7 +3,8 @@
 import abc
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, overload
 
 import equinox as eqx
 import jax
@@ -11,7 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxinv.support.checks import Shape, as_inexact, shaped
+from jaxinv.expressions.algebra import Applied, Expression, apply, is_expression, is_symbolic
+from jaxinv.support.checks import Shape, as_finite, as_inexact, as_real, is_traced, shaped
 from jaxinv.support.pytree import Pytree, replaced
 
 _SPECTRUM_PROBES = 16
@@ -35,12 +37,23 @@ class Tap(NamedTuple):
     """
 
 
+def _arithmetic() -> ModuleType:
+    """Imported on use, since what operators combine into are operators too."""
+    from jaxinv.operators import arithmetic
+
+    return arithmetic
+
+
 class Operator(Pytree):
     """A map from the unknown to data, or to the features that a prior penalises.
 
     A subclass declares the static fields `input_shape` and `output_shape` and defines `apply`.
     Everything else has a default, and overriding it only makes solvers faster.
+
+    `A @ B`, `A + B`, `A - B`, `c * A`, `A / c` and `A.T` are operators too.
     """
+
+    __array_ufunc__ = None  # so that an array on the left hands over to these methods
 
     if TYPE_CHECKING:  # type checkers would take an AbstractVar for an argument of __init__
 
@@ -66,9 +79,11 @@ class Operator(Pytree):
 
     def apply_gram(self, x: Array) -> Array:
         """AᵀAx."""
-        return self.adjoint(self(x))
+        return x if self.orthonormal else self.adjoint(self(x))
 
-    def __call__(self, x: Any) -> Array:
+    def __call__(self, x: Any) -> Any:
+        if is_expression(x) or is_symbolic(self):
+            return Applied(self, x if is_expression(x) else as_finite(x, "x", exact=True))
         x = shaped(as_inexact(x, "x"), self.input_shape, "x")
         if self.complex_input:
             return self.apply(x + 0j)
@@ -76,16 +91,21 @@ class Operator(Pytree):
             return self.apply(x.real) + 1j * self.apply(x.imag)
         return self.apply(x)
 
-    def adjoint(self, y: Any) -> Array:
+    def adjoint(self, y: Any) -> Any:
         """Aᵀy, conjugated where A is complex."""
-        if not self.linear:
-            raise TypeError("A nonlinear operator has no adjoint; see `linearised`.")
+        self._require_linear()
+        if is_expression(y) or is_symbolic(self):
+            return self.T(y)
         y = shaped(as_inexact(y, "y"), self.output_shape, "y")
         if self.complex_output:
             return self.apply_adjoint(y + 0j)
         if jnp.iscomplexobj(y):
             return self.apply_adjoint(y.real) + 1j * self.apply_adjoint(y.imag)
         return self.apply_adjoint(y)
+
+    def _require_linear(self) -> None:
+        if not self.linear:
+            raise TypeError("A nonlinear operator has no adjoint or transpose; see `linearised`.")
 
     def linearised(self, x: Array) -> tuple[Array, Callable[[Array], Array]]:
         """A(x), and the adjoint of A's derivative at x."""
@@ -96,14 +116,46 @@ class Operator(Pytree):
         value, transpose = jax.vjp(f, x)
         return value, lambda y: transpose(y.conj())[0].conj()
 
-    def __matmul__(self, inner: "Operator") -> "Operator":
-        if not isinstance(inner, Operator):
-            raise TypeError("`@` composes two operators; apply one to an array with A(x).")
-        return Composition(self, inner)
+    @property
+    def T(self) -> "Operator":
+        """The conjugate transpose."""
+        self._require_linear()
+        return _arithmetic().transposed(self)
 
-    def after(self, inner: "Operator") -> "Operator":
-        """`self @ inner` in its simplest form, for shapes that are known to fit."""
-        return Composition(self, inner)
+    @overload
+    def __matmul__(self, other: "Operator") -> "Operator": ...
+    @overload
+    def __matmul__(self, other: Expression | Array | np.ndarray) -> Expression: ...
+    def __matmul__(self, other: Any) -> Any:
+        if isinstance(other, Operator):
+            return _arithmetic().composed(self, other)
+        if is_expression(other) or is_symbolic(self):
+            return self(other)
+        raise TypeError("`@` composes two operators; apply one to an array with A(x).")
+
+    def __add__(self, other: Any) -> Any:
+        return _arithmetic().added(self, other)
+
+    def __radd__(self, other: Any) -> Any:
+        return self + other
+
+    def __sub__(self, other: Any) -> Any:
+        return _arithmetic().subtracted(self, other)
+
+    def __rsub__(self, other: Any) -> Any:
+        return -self + other
+
+    def __neg__(self) -> "Operator":
+        return self * -1.0
+
+    def __mul__(self, factor: Any) -> "Operator":
+        return _arithmetic().multiplied(self, factor)
+
+    def __rmul__(self, factor: Any) -> "Operator":
+        return self * factor
+
+    def __truediv__(self, divisor: Any) -> "Operator":
+        return _arithmetic().divided(self, divisor)
 
     @property
     def linear(self) -> bool:
@@ -124,14 +176,24 @@ class Operator(Pytree):
         return False
 
     @property
+    def is_diagonal(self) -> bool:
+        """Whether A(x) is x times real weights."""
+        return False
+
+    @property
     def pointwise(self) -> bool:
         """Whether each output is a multiple of one input, and no two share an input."""
+        return self.is_diagonal
+
+    @property
+    def orthonormal(self) -> bool:
+        """Whether the matrix is square, with AᵀA = AAᵀ = I."""
         return False
 
     @property
     def circulant(self) -> bool:
         """Whether AᵀA is exactly the Fourier multiplier `gram_spectrum(input_shape)`."""
-        return False
+        return self.orthonormal
 
     @property
     def shift_invariant(self) -> bool:
@@ -141,7 +203,7 @@ class Operator(Pytree):
     @property
     def dct_diagonal(self) -> bool:
         """Whether AᵀA is exactly `gram_spectrum` of the doubled shape, applied to x's mirroring."""
-        return False
+        return self.orthonormal
 
     @property
     def has_fourier_majorant(self) -> bool:
@@ -151,13 +213,19 @@ class Operator(Pytree):
     @property
     def rank(self) -> int | None:
         """The rank of the matrix, where it is known."""
-        return None
+        return math.prod(self.input_shape) if self.orthonormal else None
+
+    def absolute(self) -> "Operator | None":
+        """An operator with no entry below the modulus of A's, if one is known, even under `jit`."""
+        return self if self.nonnegative else None
 
     def gram_spectrum(self, grid: Shape) -> Array:
         """The Fourier spectrum of AᵀA, exact or approximate, laid out as by `rfftn`.
 
         `grid` is the input's shape or a padded one. The result broadcasts to that layout.
         """
+        if self.orthonormal:
+            return jnp.ones(())
         return probed_spectrum(self, jnp.zeros(self.input_shape), grid)
 
     def stencil(self, x: Array, grouped: bool) -> list[Tap] | None:
@@ -180,7 +248,7 @@ class Operator(Pytree):
 
     def normalised(self) -> tuple["Operator", float]:
         """(B, gain) with A = gain · B, where B is free of extreme units."""
-        if self.proportional_to is None:
+        if self.proportional_to is None or not is_known(getattr(self, self.proportional_to)):
             return self, 1.0
         array = np.asarray(getattr(self, self.proportional_to))
         gain = extreme_gain(np.abs(array).max(initial=0))
@@ -193,6 +261,29 @@ class Operator(Pytree):
     def colours(self, grouped: bool) -> np.ndarray:
         """Small whole numbers, shaped like x, that differ between unknowns that share a link."""
         return np.zeros(self.input_shape, np.uint8)
+
+
+def as_entries(value: Any, name: str) -> Any:
+    """The real numbers inside an operator, or an expression that stands for them."""
+    if not is_expression(value):
+        return as_real(value, name, exact=True)
+    if value.is_complex:
+        raise TypeError(f"`{name}` must be real, not complex.")
+    return value
+
+
+def is_known(entries: Any) -> bool:
+    """Whether the numbers can be looked at: they are neither traced nor an expression."""
+    return not (is_traced(entries) or is_expression(entries))
+
+
+def is_nonnegative(entries: Any) -> bool:
+    """Whether every entry is known to be real and at least 0."""
+    return is_known(entries) and not (jnp.iscomplexobj(entries) or np.any(np.asarray(entries) < 0))
+
+
+def moduli(entries: Any) -> Any:
+    return apply(jnp.abs, entries) if is_expression(entries) else abs(entries)
 
 
 def power_of_two(value: float) -> float:
@@ -240,81 +331,3 @@ class Wrapper(Operator):
     @property
     def linear(self) -> bool:
         return self.operator.linear
-
-
-class Composition(Operator):
-    """`outer @ inner`: first `inner`, then `outer`."""
-
-    outer: Operator
-    inner: Operator
-
-    def __check_init__(self) -> None:
-        if self.outer.input_shape != self.inner.output_shape:
-            raise ValueError(
-                f"Cannot compose: the right operator gives shape {self.inner.output_shape}, "
-                f"but the left one takes {self.outer.input_shape}."
-            )
-
-    @property
-    def input_shape(self) -> Shape:
-        return self.inner.input_shape
-
-    @property
-    def output_shape(self) -> Shape:
-        return self.outer.output_shape
-
-    def apply(self, x: Array) -> Array:
-        return self.outer(self.inner(x))
-
-    def apply_adjoint(self, y: Array) -> Array:
-        return self.inner.adjoint(self.outer.adjoint(y))
-
-    @property
-    def linear(self) -> bool:
-        return self.outer.linear and self.inner.linear
-
-    @property
-    def complex_input(self) -> bool:
-        passes_through = self.inner.linear and not self.inner.complex_output
-        return self.inner.complex_input or (self.outer.complex_input and passes_through)
-
-    @property
-    def complex_output(self) -> bool:
-        return self.outer.complex_output or (self.inner.complex_output and self.outer.linear)
-
-    @property
-    def nonnegative(self) -> bool:
-        return self.outer.nonnegative and self.inner.nonnegative
-
-    @property
-    def pointwise(self) -> bool:
-        return self.outer.pointwise and self.inner.pointwise
-
-    @property
-    def circulant(self) -> bool:
-        return self.outer.circulant and self.inner.shift_invariant
-
-    @property
-    def shift_invariant(self) -> bool:
-        return self.outer.shift_invariant and self.inner.shift_invariant
-
-    @property
-    def has_fourier_majorant(self) -> bool:
-        return self.circulant or (self.outer.pointwise and self.inner.has_fourier_majorant)
-
-    def gram_spectrum(self, grid: Shape) -> Array:
-        if self.circulant:
-            return self.outer.gram_spectrum(grid) * self.inner.gram_spectrum(grid)
-        if self.outer.pointwise:
-            squares = self.outer.apply_gram(jnp.ones(self.outer.input_shape))
-            return squares.real.max() * self.inner.gram_spectrum(grid)
-        return super().gram_spectrum(grid)
-
-    def normalised(self) -> tuple[Operator, float]:
-        outer, outer_gain = self.outer.normalised()
-        inner, inner_gain = self.inner.normalised() if outer.linear else (self.inner, 1.0)
-        return Composition(outer, inner), outer_gain * inner_gain
-
-    def unmasked(self) -> tuple[Operator, np.ndarray | None]:
-        outer, mask = self.outer.unmasked()
-        return (self, None) if mask is None else (outer.after(self.inner), mask)

@@ -9,30 +9,26 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxinv.expressions.algebra import is_expression
 from jaxinv.linalg.fourier import fast_grid, from_fourier, to_fourier
-from jaxinv.operators.base import Operator
-from jaxinv.support.checks import (
-    Shape,
-    ShapeLike,
-    as_choice,
-    as_real,
-    as_shape,
-    is_nonnegative,
-    is_traced,
-)
+from jaxinv.operators.base import Operator, as_entries, is_known, is_nonnegative, moduli
+from jaxinv.support.checks import Shape, ShapeLike, as_choice, as_shape, is_traced
 from jaxinv.support.pytree import replaced
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
 def _transfer(psf: Array, grid: Shape, origin: Shape) -> Array:
     """The spectrum of `psf` wrapped onto `grid`, with its entry `origin` at zero."""
-    places = [(np.arange(k) - o) % n for k, o, n in zip(psf.shape, origin, grid, strict=True)]
-    return to_fourier(jnp.zeros(grid, psf.dtype).at[np.ix_(*places)].add(psf), grid)
+    laps = [-(-k // n) for k, n in zip(psf.shape, grid, strict=True)]
+    folds = list(zip(laps, grid, strict=True))
+    padded = jnp.pad(psf, [(0, lap * n - k) for (lap, n), k in zip(folds, psf.shape, strict=True)])
+    wrapped = padded.reshape(np.ravel(folds)).sum(range(0, 2 * len(grid), 2))
+    return to_fourier(jnp.roll(wrapped, np.negative(origin), range(len(grid))), grid)
 
 
 def _is_symmetric(psf: Array) -> bool:
     """Whether `psf` is known to be even about its origin along each axis."""
-    if is_traced(psf):
+    if not is_known(psf):
         return False
     centred = np.pad(np.asarray(psf), [(0, 1 - k % 2) for k in psf.shape])
     return all(np.allclose(centred, np.flip(centred, a), 1e-6, 0) for a in range(psf.ndim))
@@ -44,6 +40,8 @@ class Convolution(Operator):
     `"periodic"`, `"reflect"` and `"zero"` equal `scipy.ndimage.convolve` with `wrap`, `reflect`
     and `constant`. `"valid"` equals `scipy.signal.convolve(mode="valid")`: the unknown is larger
     than the data, as the scene is larger than a photograph.
+
+    `psf` may be an expression, such as a `Variable` or `psfs.Gaussian(Unknown(), shape=...)`.
     """
 
     proportional_to = "psf"
@@ -58,7 +56,7 @@ class Convolution(Operator):
     output_shape: Shape = eqx.field(static=True)
 
     def __init__(self, psf: Any, shape: ShapeLike, *, boundary: str) -> None:
-        self.psf = as_real(psf, "psf", exact=True)
+        self.psf = as_entries(psf, "psf")
         self.boundary = as_choice(boundary, ("periodic", "reflect", "zero", "valid"), "boundary")
         self._transfer = self._signed = self._symmetric = None
         self.input_shape = self.output_shape = shape = as_shape(shape)
@@ -87,6 +85,8 @@ class Convolution(Operator):
         """The PSF's half spectrum on `grid`."""
         if self._transfer is not None:
             return self._transfer
+        if is_traced(self.psf):
+            return _transfer(self.psf, self.grid, self._origin)
         with jax.ensure_compile_time_eval():  # once, even where a loop closes over the operator
             return _transfer(self.psf, self.grid, self._origin)
 
@@ -95,7 +95,12 @@ class Convolution(Operator):
         centred = self.boundary in ("periodic", "zero")
         return tuple(k // 2 if centred else k - 1 for k in self.psf.shape)
 
+    def absolute(self) -> Operator:
+        return replaced(self, psf=moduli(self.psf), _transfer=None, _signed=False, _symmetric=None)
+
     def frozen(self) -> Operator:
+        if is_expression(self.psf):
+            return self
         transfer = _transfer(self.psf, self.grid, self._origin)
         return replaced(
             self, _transfer=transfer, _signed=not self.nonnegative, _symmetric=self.dct_diagonal

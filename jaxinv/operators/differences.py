@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import equinox as eqx
 import jax
@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxinv.operators.base import Operator, Tap
+from jaxinv.operators.base import Operator, Tap, Wrapper
+from jaxinv.operators.pointwise import Broadcast
 from jaxinv.support.checks import Shape, ShapeLike, as_choice, as_positive, as_shape
 
 BOUNDARIES = ("free", "zero", "start", "periodic")
@@ -23,8 +24,8 @@ def _pad(x: Array, axis: int, before: int, after: int) -> Array:
     return jnp.pad(x, widths)
 
 
-def _diff(x: Array, axis: int) -> Array:
-    return _pad(x, axis, -1, 0) - _pad(x, axis, 0, -1)
+def _diff(x: Array, axis: int, pair: Callable = jnp.subtract) -> Array:
+    return pair(_pad(x, axis, -1, 0), _pad(x, axis, 0, -1))
 
 
 class Differences(Operator):
@@ -67,14 +68,17 @@ class Differences(Operator):
         if order == 1:
             self.output_shape = (len(shape), *(n + (boundary == "zero") for n in shape))
 
-    def _forward(self, x: Array, axis: int) -> Array:
+    def _forward(self, x: Array, axis: int, pair: Callable = jnp.subtract) -> Array:
         if self.boundary == "periodic":
-            return jnp.roll(x, -1, axis) - x
+            return pair(jnp.roll(x, -1, axis), x)
         if self.boundary == "free":
-            return _pad(_diff(x, axis), axis, 0, 1)
+            return _pad(_diff(x, axis, pair), axis, 0, 1)
         if self.boundary == "start":
-            return _diff(_pad(x, axis, 1, 0), axis)
-        return _diff(jnp.pad(x, [(1, int(a == axis)) for a in range(x.ndim)]), axis)
+            return _diff(_pad(x, axis, 1, 0), axis, pair)
+        return _diff(jnp.pad(x, [(1, int(a == axis)) for a in range(x.ndim)]), axis, pair)
+
+    def _pairs(self, x: Array, pair: Callable) -> Array:
+        return jnp.stack([w * self._forward(x, k, pair) for k, w in enumerate(self.weights)])
 
     def _backward(self, y: Array, axis: int) -> Array:
         """The transpose of `_forward`."""
@@ -97,7 +101,7 @@ class Differences(Operator):
 
     def apply(self, x: Array) -> Array:
         if self.order == 1:
-            return jnp.stack([w * self._forward(x, axis) for axis, w in enumerate(self.weights)])
+            return self._pairs(x, jnp.subtract)
         if self.boundary == "start":
             return self._forward(self._forward(x, 0), 0)
         return self._laplacian(x) if x.ndim > 1 else -self._interior(self._laplacian(x))
@@ -134,6 +138,15 @@ class Differences(Operator):
             return size
         lines_are_free = self.boundary == "free" and self.order == 2 and len(self.input_shape) == 1
         return max(size - 1 - lines_are_free, 0)
+
+    def absolute(self) -> Operator:
+        if self.order == 1:
+            return _Sums(self)
+        first = _Sums(Differences(self.input_shape, boundary=self.boundary))
+        if self.boundary != "start":
+            return first.T @ first
+        step = Broadcast(first.output_shape, self.input_shape) @ first
+        return step @ step
 
     def gram_spectrum(self, grid: Shape) -> Array:
         cycles = [*map(np.fft.fftfreq, grid[:-1]), np.fft.rfftfreq(grid[-1])]
@@ -217,3 +230,16 @@ class Differences(Operator):
             strides = [3**axis if grouped else 1 for axis in range(len(indices))]
             count = 3 ** len(indices) if grouped else 3
         return np.asarray(sum(s * i for s, i in zip(strides, indices, strict=True)) % count)
+
+
+class _Sums(Wrapper):
+    """First differences, with each pair added instead."""
+
+    operator: Differences
+
+    def apply(self, x: Array) -> Array:
+        return self.operator._pairs(x, jnp.add)
+
+    @property
+    def nonnegative(self) -> bool:
+        return True

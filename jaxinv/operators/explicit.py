@@ -10,7 +10,8 @@ import numpy as np
 import scipy.sparse
 from jax import Array
 
-from jaxinv.operators.base import Composition, Operator
+from jaxinv.operators.algebra import Composition
+from jaxinv.operators.base import Operator
 from jaxinv.operators.differences import Differences
 from jaxinv.operators.general import Matrix
 from jaxinv.operators.graph import EdgeDifferences, GridDifferences

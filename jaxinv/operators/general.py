@@ -11,9 +11,10 @@ import numpy as np
 import scipy.sparse
 from jax import Array
 
-from jaxinv.operators.base import Operator
+from jaxinv.expressions.algebra import holds_complex, is_expression
+from jaxinv.operators.base import Operator, as_entries, is_known, is_nonnegative, moduli
 from jaxinv.operators.linearity import acts_linearly
-from jaxinv.support.checks import Shape, ShapeLike, as_finite, as_shape, is_nonnegative, is_traced
+from jaxinv.support.checks import Shape, ShapeLike, as_finite, as_shape
 from jaxinv.support.pytree import as_pytree_function, replaced
 
 _LARGEST_RANK_COMPUTATION = 4096**2
@@ -42,7 +43,7 @@ def is_black_box(operator: Operator) -> bool:
 
 
 class Matrix(Operator):
-    """`m @ x.ravel()` for a dense or SciPy sparse `m`; `shape` is the unknown's."""
+    """`m @ x.ravel()`, for an array, SciPy sparse matrix or expression `m`; `shape` is x's."""
 
     proportional_to = "entries"
 
@@ -58,7 +59,7 @@ class Matrix(Operator):
             self.entries = as_finite(m.data, "m")
             self.coordinates = jnp.asarray(m.row), jnp.asarray(m.col)
         else:
-            m = self.entries = as_finite(m, "m")
+            m = self.entries = as_entries(m, "m") if is_expression(m) else as_finite(m, "m")
             self.coordinates = None
         if m.ndim != 2:
             raise ValueError(f"`m` must have two axes, not shape {m.shape}.")
@@ -85,19 +86,22 @@ class Matrix(Operator):
 
     @property
     def complex_input(self) -> bool:
-        return jnp.iscomplexobj(self.entries)
+        return holds_complex(self.entries)
 
     @property
     def nonnegative(self) -> bool:
         return is_nonnegative(self.entries) if self.signed is None else not self.signed
 
+    def absolute(self) -> Operator:
+        return replaced(self, entries=moduli(self.entries), signed=False)
+
     def frozen(self) -> Operator:
-        return replaced(self, signed=not self.nonnegative)
+        return self if is_expression(self.entries) else replaced(self, signed=not self.nonnegative)
 
     @property
     def rank(self) -> int | None:
         shape = self.output_shape[0], math.prod(self.input_shape)
-        if is_traced(self.entries) or math.prod(shape) > _LARGEST_RANK_COMPUTATION:
+        if not is_known(self.entries) or math.prod(shape) > _LARGEST_RANK_COMPUTATION:
             return None
         dense = np.asarray(self.entries)
         if self.coordinates is not None:

@@ -1,5 +1,6 @@
-"""Operators that scale or select single unknowns."""
+"""Operators that scale, select or repeat single elements."""
 
+import itertools
 import math
 from typing import Any
 
@@ -9,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxinv.operators.base import Operator, Tap
-from jaxinv.support.checks import Shape, ShapeLike, as_real, as_shape, is_nonnegative
+from jaxinv.expressions.algebra import is_expression
+from jaxinv.operators.base import Operator, Tap, as_entries, is_known, is_nonnegative, moduli
+from jaxinv.support.checks import Shape, ShapeLike, as_shape
 from jaxinv.support.pytree import replaced
 
 
@@ -47,30 +49,23 @@ class Identity(_Pointwise):
         return y
 
     @property
-    def circulant(self) -> bool:
+    def is_diagonal(self) -> bool:
+        return True
+
+    @property
+    def orthonormal(self) -> bool:
         return True
 
     @property
     def shift_invariant(self) -> bool:
         return True
 
-    def after(self, inner: Operator) -> Operator:
-        return inner
-
-    @property
-    def dct_diagonal(self) -> bool:
-        return True
-
-    @property
-    def rank(self) -> int:
-        return math.prod(self.input_shape)
-
     def stencil(self, x: Array, grouped: bool) -> list[Tap] | None:
         return None if grouped else [Tap((x,), (1.0,), jnp.asarray)]
 
 
 class Diagonal(_Pointwise):
-    """`weights * x`, such as a flat field or an exposure map."""
+    """`weights * x`, such as a flat field or an exposure map. `weights` may be an expression."""
 
     proportional_to = "weights"
 
@@ -80,7 +75,7 @@ class Diagonal(_Pointwise):
     output_shape: Shape = eqx.field(static=True)
 
     def __init__(self, weights: Any) -> None:
-        self.weights = as_real(weights, "weights", exact=True)
+        self.weights = as_entries(weights, "weights")
         self.signed = None
         self.input_shape = self.output_shape = as_shape(self.weights.shape, "weights.shape")
 
@@ -94,8 +89,19 @@ class Diagonal(_Pointwise):
     def nonnegative(self) -> bool:
         return is_nonnegative(self.weights) if self.signed is None else not self.signed
 
+    @property
+    def is_diagonal(self) -> bool:
+        return True
+
+    @property
+    def rank(self) -> int | None:
+        return int(np.count_nonzero(self.weights)) if is_known(self.weights) else None
+
+    def absolute(self) -> Operator:
+        return replaced(self, weights=moduli(self.weights), signed=False)
+
     def frozen(self) -> Operator:
-        return replaced(self, signed=not self.nonnegative)
+        return self if is_expression(self.weights) else replaced(self, signed=not self.nonnegative)
 
     def gram_spectrum(self, grid: Shape) -> Array:
         return jnp.max(self.weights**2)
@@ -149,3 +155,67 @@ class Mask(_Pointwise):
     @property
     def rank(self) -> int:
         return self.output_shape[0]
+
+
+class Broadcast(Operator):
+    """x, repeated as NumPy broadcasts it. Leading axes of length 1 may be dropped, too."""
+
+    input_shape: Shape = eqx.field(static=True)
+    output_shape: Shape = eqx.field(static=True)
+
+    def __check_init__(self) -> None:
+        pairs = itertools.zip_longest(self.input_shape[::-1], self.output_shape[::-1], fillvalue=1)
+        if any(n not in (1, wanted) for n, wanted in pairs):
+            raise ValueError(f"Cannot broadcast shape {self.input_shape} to {self.output_shape}.")
+
+    @property
+    def _aligned(self) -> Shape:
+        """The input's shape, with as many axes as the output has."""
+        return ((1,) * len(self.output_shape) + self.input_shape)[len(self.input_shape) :]
+
+    @property
+    def copies(self) -> int:
+        return math.prod(self.output_shape) // math.prod(self.input_shape)
+
+    def apply(self, x: Array) -> Array:
+        return jnp.broadcast_to(x.reshape(self._aligned), self.output_shape)
+
+    def apply_adjoint(self, y: Array) -> Array:
+        repeated = [axis for axis, n in enumerate(self._aligned) if n == 1]
+        return y.sum(repeated).reshape(self.input_shape)
+
+    def apply_gram(self, x: Array) -> Array:
+        return self.copies * x
+
+    @property
+    def nonnegative(self) -> bool:
+        return True
+
+    @property
+    def pointwise(self) -> bool:
+        return self.copies == 1
+
+    @property
+    def orthonormal(self) -> bool:
+        return self.copies == 1
+
+    @property
+    def circulant(self) -> bool:
+        return True
+
+    @property
+    def dct_diagonal(self) -> bool:
+        return True
+
+    @property
+    def rank(self) -> int:
+        return math.prod(self.input_shape)
+
+    def gram_spectrum(self, grid: Shape) -> Array:
+        return jnp.asarray(float(self.copies))
+
+    def stencil(self, x: Array, grouped: bool) -> list[Tap] | None:
+        def pick(per_output: Array) -> Array:
+            return jnp.broadcast_to(per_output, self.output_shape).reshape(x.shape)
+
+        return [Tap((x,), (1.0,), pick)] if self.pointwise and not grouped else None

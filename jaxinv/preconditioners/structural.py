@@ -18,7 +18,8 @@ from jax import Array
 from jaxinv.energy.terms import Energy, Term, total
 from jaxinv.energy.widths import Precisions, is_even, precisions, uneven_scales, wall_precision
 from jaxinv.linalg.fourier import from_fourier, to_fourier
-from jaxinv.operators.base import Composition, Operator
+from jaxinv.operators.algebra import Composition
+from jaxinv.operators.base import Operator
 from jaxinv.operators.general import matmul
 from jaxinv.support.checks import Shape
 

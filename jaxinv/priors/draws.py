@@ -16,7 +16,7 @@ from jaxinv.energy.propriety import require_proper_prior
 from jaxinv.energy.terms import Energy, Term, is_bound
 from jaxinv.model.factor import Factor
 from jaxinv.operators import Diagonal, Differences, Identity, Operator
-from jaxinv.operators.base import Composition
+from jaxinv.operators.algebra import Composition
 from jaxinv.operators.explicit import host_matrix, stored_matrix
 from jaxinv.operators.general import matmul
 from jaxinv.optimisation.starts import default_start

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from jaxinv import psfs
 from jaxinv.readers.headers import FileError
 from jaxinv.readers.sources import read_values, split_source
 
@@ -13,32 +14,27 @@ _LARGEST_REACH = 1024
 _FORMS = "gaussian:SD, disc:RADIUS, box:WIDTH or motion:LENGTH[,DEGREES], in pixels"
 
 
-def _offsets(reach: float) -> np.ndarray:
+def _square(reach: float) -> tuple[int, int]:
     if reach > _LARGEST_REACH:
         raise FileError(f"A named PSF may reach {_LARGEST_REACH} pixels from its centre at most.")
-    return np.arange(-math.ceil(reach), math.ceil(reach) + 1)
+    return (2 * math.ceil(reach) + 1,) * 2
 
 
 def _gaussian(sd: float) -> np.ndarray:
-    profile = np.exp(-((_offsets(int(4 * sd + 0.5)) / sd) ** 2) / 2)
-    return np.outer(profile, profile)
+    return psfs.Gaussian(sd, shape=_square(int(4 * sd + 0.5)))
 
 
 def _box(width: float) -> np.ndarray:
-    profile = np.clip((width + 1) / 2 - np.abs(_offsets(width / 2)), 0, 1)
-    return np.outer(profile, profile)
+    profile = psfs.Motion(width, shape=(1, _square(width / 2)[1]))
+    return profile.T * profile
 
 
 def _disc(radius: float) -> np.ndarray:
-    offsets = _offsets(radius)
-    return np.clip(radius + 0.5 - np.hypot(offsets[:, None], offsets), 0, 1)
+    return psfs.Disc(radius, shape=_square(radius))
 
 
 def _motion(length: float, degrees: float = 0) -> np.ndarray:
-    offsets = _offsets(length / 2 + 1)
-    turned = (offsets - 1j * offsets[:, None]) * np.exp(-1j * np.deg2rad(degrees))
-    along, across = (length + 1) / 2 - np.abs(turned.real), 1 - np.abs(turned.imag)
-    return np.round(np.clip(along, 0, 1) * np.clip(across, 0, 1), 9)
+    return psfs.Motion(length, degrees, shape=_square(length / 2 + 1))
 
 
 _SHAPES: dict[str, Callable[..., np.ndarray]] = {

@@ -101,8 +101,3 @@ def as_choice(value: Any, choices: Sequence[Any], name: str) -> Any:
     if value not in choices:
         raise ValueError(f"`{name}` must be one of {', '.join(map(repr, choices))}, not {value!r}.")
     return value
-
-
-def is_nonnegative(array: Array) -> bool:
-    """Whether every entry is known to be real and at least 0."""
-    return not (is_traced(array) or jnp.iscomplexobj(array) or np.any(np.asarray(array) < 0))

@@ -1,5 +1,6 @@
 """The folder that a command fills."""
 
+import contextlib
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 import tifffile
 
 from jaxinv.readers.headers import FileError
+from jaxinv.support import atomic
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -43,18 +45,19 @@ def write_outputs(
     folder meanwhile, this one's output goes into a new folder inside it.
     """
     folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder) as draft:
+    with contextlib.ExitStack() as stack:
+        drafts = {name: stack.enter_context(atomic.draft_for(folder / name)) for name in NAMES}
         for name, image in images.items():
             tifffile.imwrite(
-                Path(draft, f"{name}.tif"),
+                drafts[f"{name}.tif"],
                 np.asarray(image, np.float32),
                 photometric="rgb" if image.ndim == 3 else "minisblack",
                 description=note.encode(),
                 metadata=None,
             )
-        summary.savefig(Path(draft, "summary.png"), dpi=120, bbox_inches="tight")
+        summary.savefig(drafts["summary.png"], format="png", dpi=120, bbox_inches="tight")
         if _taken(folder) and not overwrite:
             folder = Path(tempfile.mkdtemp(prefix="run-", dir=folder))
-        for name in NAMES:
-            Path(draft, name).replace(folder / name)
+        for name, draft in drafts.items():
+            atomic.publish(draft, folder / name)
     return folder

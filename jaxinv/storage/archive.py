@@ -1,12 +1,9 @@
 """A tree of plain values and arrays in one file: a ZIP of `contents.json` and .npy members."""
 
 import contextlib
-import hashlib
 import json
 import math
 import os
-import secrets
-import shutil
 import tokenize
 import zipfile
 import zlib
@@ -15,6 +12,8 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+
+from jaxinv.support import atomic
 
 FORMAT = 1
 _CONTENTS = "contents.json"
@@ -37,33 +36,6 @@ def as_path(path: Any, name: str) -> Path:
     return path
 
 
-def _draft_prefix(target: Path) -> str:
-    return f".jaxinv-draft-{hashlib.sha256(os.fsencode(target.name)).hexdigest()[:16]}-"
-
-
-@contextlib.contextmanager
-def _draft(path: Path) -> Iterator[Path]:
-    """A name beside the file, so that renaming is atomic. Nothing is left there afterwards."""
-    target = path.resolve()
-    draft = target.with_name(_draft_prefix(target) + secrets.token_hex(8))
-    try:
-        try:
-            yield draft
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        kept = " The earlier file is unchanged." if target.exists() else ""
-        raise OSError(error.errno, f"Cannot write {path}: {error.strerror}.{kept}") from error
-
-
-def prepare(path: Path) -> None:
-    """Fail now if `write` could not start, and delete the drafts that killed writers left."""
-    with _draft(path) as draft:
-        for stale in draft.parent.glob(_draft_prefix(path.resolve()) + "*"):
-            stale.unlink(missing_ok=True)
-        draft.touch()
-
-
 def _pack(stream: IO[bytes], contents: dict[str, Any]) -> None:
     with zipfile.ZipFile(stream, "w") as archive:
 
@@ -78,14 +50,8 @@ def _pack(stream: IO[bytes], contents: dict[str, Any]) -> None:
 
 def write(path: Path, kind: str, contents: dict[str, Any]) -> None:
     """Replace the file whole, or not at all."""
-    with _draft(path) as draft:
-        with draft.open("xb") as stream:
-            if path.exists():
-                shutil.copymode(path, draft)
-            _pack(stream, {"jaxinv": kind, "format": FORMAT, **contents})
-            stream.flush()
-            os.fsync(stream.fileno())
-        draft.replace(path.resolve())
+    with atomic.replacing(path) as draft, draft.open("wb") as stream:
+        _pack(stream, {"jaxinv": kind, "format": FORMAT, **contents})
 
 
 @contextlib.contextmanager

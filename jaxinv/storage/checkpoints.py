@@ -14,6 +14,7 @@ from jaxinv.energy.terms import Energy
 from jaxinv.sampling.driver import Request
 from jaxinv.storage import archive
 from jaxinv.storage.records import digest, traced_digest
+from jaxinv.support import atomic
 from jaxinv.support.environment import current_environment
 
 _KIND = "checkpoint"
@@ -72,7 +73,7 @@ class Checkpoint:
         self.path = archive.as_path(path, "checkpoint")
         self._writes = jax.process_index() == 0
         if self._writes:
-            archive.prepare(self.path)
+            atomic.prepare(self.path)
         self._identity = _identity(model, key, starts, request)
         self._offers = 0
         self._due_offer, self._due_time = 0, -np.inf

@@ -2,14 +2,14 @@
 
 import gzip
 import os
-import shutil
-import tempfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
+
+from jaxinv.support import atomic
 
 from ..network import Network
 from . import bif, hugin, uai, xdsl, xmlbif
@@ -66,13 +66,8 @@ def write(network: Network, path: str | os.PathLike) -> None:
         raise TypeError(f"write takes the network first, not {type(network).__name__}")
     with _naming(path) as file:
         data = _handler(_WRITERS, file)(network.variables).encode()
-    target = file.resolve()
-    with tempfile.TemporaryDirectory(dir=target.parent) as folder:
-        staged = Path(folder, target.name)
-        staged.write_bytes(gzip.compress(data, mtime=0) if _is_gzipped(file) else data)
-        if target.exists():
-            shutil.copymode(target, staged)
-        staged.replace(target)
+    with atomic.replacing(file) as draft:
+        draft.write_bytes(gzip.compress(data, mtime=0) if _is_gzipped(file) else data)
 
 
 @contextmanager

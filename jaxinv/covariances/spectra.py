@@ -1,5 +1,6 @@
 """Eigenvalues and powers of a symmetric operator that is known only by its products."""
 
+import functools
 import math
 
 import jax
@@ -8,6 +9,7 @@ import numpy as np
 import scipy
 
 from jaxinv.covariances.roots import Chebyshev
+from jaxinv.linalg.eigenvalues import lanczos_step
 from jaxinv.operators import Operator
 from jaxinv.support.checks import Shape
 
@@ -68,16 +70,14 @@ def log_determinant(spectrum: np.ndarray, shape: Shape) -> float:
 def extremes(operator: Operator) -> tuple[float, float]:
     """Just below the least and just above the largest eigenvalue, by Lanczos's method."""
     earlier, residual = 0 * (start := _probes(operator.input_shape)[0]), start
-    diagonal: list[float] = []
-    norms: list[float] = []
+    step = functools.partial(lanczos_step, functools.partial(_product, operator), lambda x: x)
+    entries: list[tuple[float, float]] = []
     least = math.inf
     for steps in _LANCZOS_STEPS:
-        while len(diagonal) < steps and (norm := float(np.linalg.norm(residual))):
-            basis = residual / norm
-            residual = _product(operator, basis) - norm * earlier
-            diagonal.append(float(np.vdot(residual, basis)))
-            norms.append(norm)
-            earlier, residual = basis, residual - diagonal[-1] * basis
+        while len(entries) < steps and residual.any():
+            (earlier, residual), row = step(earlier, residual)
+            entries.append(row)
+        diagonal, norms = np.transpose(entries)
         found = scipy.linalg.eigvalsh_tridiagonal(diagonal, norms[1:])
         settled, least = found[0] > 0.95 * least, found[0]
         if settled or least < found[-1] / WORST_CONDITION:

@@ -12,7 +12,7 @@ from jax import Array
 
 from jaxinv.linalg.fourier import from_fourier, to_fourier
 from jaxinv.operators.base import Operator
-from jaxinv.operators.explicit import HostMatrix, stored_matrix
+from jaxinv.operators.explicit import HostMatrix
 from jaxinv.operators.general import matmul
 from jaxinv.operators.transposed import with_transpose
 from jaxinv.support.checks import Shape
@@ -51,10 +51,8 @@ class Reshaped(Operator):
     def apply_adjoint(self, y: Array) -> Array:
         return self.operator.adjoint(y).reshape(self.input_shape)
 
-
-@stored_matrix.register
-def _(operator: Reshaped) -> HostMatrix | None:
-    return stored_matrix(operator.operator)
+    def stored_matrix(self) -> HostMatrix | None:
+        return self.operator.stored_matrix()
 
 
 class Filter(_Endomorphism):

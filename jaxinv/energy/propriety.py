@@ -3,7 +3,6 @@
 The checks read the operators' structure on the host, and refuse only what they can prove.
 """
 
-import functools
 import math
 from collections.abc import Iterable
 
@@ -14,11 +13,8 @@ import scipy
 from jax import Array
 
 from jaxinv.energy.terms import Energy, Term, is_bound
-from jaxinv.operators import Convolution, Diagonal, Differences, Matrix, Operator
-from jaxinv.operators.algebra import Composition
+from jaxinv.operators import Convolution, Operator
 from jaxinv.operators.explicit import HostMatrix, as_dense, host_matrix, stored_matrix
-from jaxinv.operators.graph import EdgeDifferences, GridDifferences, adjacency
-from jaxinv.operators.parts import OnParts
 
 SMALL = 256
 """Up to this many unknowns, every direction is examined."""
@@ -42,42 +38,6 @@ def counted_outputs(term: Term) -> np.ndarray:
     return np.broadcast_to(counted(term), term.operator.output_shape).ravel()
 
 
-@jax.jit
-def _touched(operator: Operator, outputs: Array) -> Array:
-    return jnp.abs(operator.adjoint(outputs))
-
-
-@functools.singledispatch
-def reached(operator: Operator, outputs: np.ndarray) -> np.ndarray:
-    """Which inputs enter any of the marked outputs; where in doubt, they do."""
-    outputs = np.broadcast_to(outputs, operator.output_shape)
-    if (matrix := stored_matrix(operator)) is not None:
-        return (abs(matrix).T @ outputs.ravel() > 0).reshape(operator.input_shape)
-    weights = np.random.default_rng(0).uniform(1, 2, outputs.shape)  # so that nothing cancels
-    return np.asarray(_touched(operator, outputs * weights)) != 0
-
-
-@reached.register
-def _(operator: Composition, outputs: np.ndarray) -> np.ndarray:
-    return reached(operator.inner, reached(operator.outer, outputs))
-
-
-@reached.register
-def _(operator: OnParts, outputs: np.ndarray) -> np.ndarray:
-    return np.stack([reached(operator.operator, outputs)] * 2)
-
-
-@reached.register
-def _(operator: Convolution, outputs: np.ndarray) -> np.ndarray:
-    support = np.asarray(operator.psf) != 0
-    centred = support[tuple(k // 2 for k in support.shape)] and operator.boundary != "valid"
-    if centred and outputs.all():
-        return np.ones(operator.input_shape, bool)
-    # Counting the paths tells a faint tail of the PSF from the FFT's rounding.
-    paths = Convolution(support, operator.input_shape, boundary=operator.boundary)
-    return np.asarray(_touched(paths, np.broadcast_to(outputs, operator.output_shape))) > 0.5
-
-
 def host_bounds(energy: Energy) -> tuple[np.ndarray, np.ndarray]:
     """Where x is bounded below, and where above."""
     below, above = np.zeros((2, *energy.shape), bool)
@@ -91,7 +51,7 @@ def unseen(terms: Iterable[Term], candidates: np.ndarray) -> np.ndarray:
     """Those of the candidate unknowns that enter none of the terms."""
     for term in terms:
         if candidates.any():
-            candidates = candidates & ~reached(term.operator, counted(term))
+            candidates = candidates & ~term.operator.reached(counted(term))
     return candidates
 
 
@@ -124,51 +84,6 @@ def exact_null_space(rows: np.ndarray) -> np.ndarray:
 
 def _flat(size: int) -> HostMatrix:
     return np.ones((size, 1))
-
-
-@functools.singledispatch
-def _left_open(operator: Operator) -> HostMatrix | None:
-    """Columns that span the operator's null space, if its structure tells them."""
-    size = math.prod(operator.input_shape)
-    return np.zeros((size, 0)) if operator.rank == size else None
-
-
-@_left_open.register
-def _(operator: Matrix) -> None:
-    return None  # its rank costs a decomposition
-
-
-@_left_open.register
-def _(operator: Differences | GridDifferences) -> HostMatrix:
-    size = math.prod(operator.input_shape)
-    return np.vander(np.linspace(-1, 1, size), size - operator.rank, increasing=True)
-
-
-@_left_open.register
-def _(operator: EdgeDifferences) -> HostMatrix:
-    size = math.prod(operator.input_shape)
-    if operator.components == 1:
-        return _flat(size)
-    graph = adjacency(np.asarray(operator.edges), size)
-    labels = scipy.sparse.csgraph.connected_components(graph)[1]
-    return scipy.sparse.csc_array((np.ones(size), (np.arange(size), labels)))
-
-
-@_left_open.register
-def _(operator: Composition) -> HostMatrix | None:
-    outer = operator.outer
-    if isinstance(outer, Diagonal):
-        return _left_open(operator.inner) if np.asarray(outer.weights).all() else None
-    lost = _left_open(outer)
-    return _left_open(operator.inner) if lost is not None and not lost.shape[1] else None
-
-
-@_left_open.register
-def _(operator: OnParts) -> HostMatrix | None:
-    basis = _left_open(operator.operator)
-    if basis is None:
-        return None
-    return scipy.sparse.block_diag([scipy.sparse.csc_array(basis)] * 2, "csc")
 
 
 @jax.jit
@@ -238,7 +153,7 @@ def _open_direction(energy: Energy) -> str | None:
     below, above = host_bounds(energy)
     if (below & above).all():
         return None
-    kernels = [(_left_open(t.operator), t) for t in terms if counted(t).all()]
+    kernels = [(t.operator.null_space(), t) for t in terms if counted(t).all()]
     known = [(basis, t) for basis, t in kernels if basis is not None]
     basis, source = min(known, key=lambda pair: pair[0].shape[1], default=(None, None))
     if basis is not None and not basis.shape[1]:

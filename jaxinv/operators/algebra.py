@@ -6,11 +6,14 @@ from typing import Any
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse
 from jax import Array
 
 from jaxinv.expressions.algebra import is_expression
 from jaxinv.linalg.fourier import fast_grid, to_fourier
 from jaxinv.operators.base import Operator, Tap, is_known, is_nonnegative, moduli
+from jaxinv.operators.explicit import HostMatrix
+from jaxinv.operators.inverses import Inverse, require_regular
 from jaxinv.operators.pointwise import Broadcast, Diagonal
 from jaxinv.support.checks import Shape
 
@@ -205,6 +208,26 @@ class Composition(Operator):
         outer, mask = self.outer.unmasked()
         return (self, None) if mask is None else (outer @ self.inner, mask)
 
+    def stored_matrix(self) -> HostMatrix | None:
+        outer = self.outer.stored_matrix()
+        inner = None if outer is None else self.inner.stored_matrix()
+        return None if inner is None else outer @ inner
+
+    def reached(self, outputs: np.ndarray) -> np.ndarray:
+        return self.inner.reached(self.outer.reached(outputs))
+
+    def null_space(self) -> HostMatrix | None:
+        lost = self.outer.null_space()
+        return self.inner.null_space() if lost is not None and not lost.shape[1] else None
+
+    def left_inverse(self) -> Inverse | None:
+        # Only in these two cases is the pseudo-inverse of a product that of its factors.
+        square = math.prod(self.inner.output_shape) == math.prod(self.input_shape)
+        if self._complex_between or not (square or self.outer.orthonormal):
+            return super().left_inverse()
+        outer, inner = self.outer.left_inverse(), self.inner.left_inverse()
+        return None if outer is None or inner is None else lambda z: inner(outer(z))
+
 
 class Sum(Operator):
     """`left + right`."""
@@ -292,6 +315,14 @@ class Sum(Operator):
         parts = self.left.normalised(), self.right.normalised()
         top = max(gain for _, gain in parts)
         return Sum(*(A if gain == top else gain / top * A for A, gain in parts)), top
+
+    def stored_matrix(self) -> HostMatrix | None:
+        left = self.left.stored_matrix()
+        right = None if left is None else self.right.stored_matrix()
+        return None if right is None else left + right
+
+    def reached(self, outputs: np.ndarray) -> np.ndarray:
+        return self.left.reached(outputs) | self.right.reached(outputs)
 
 
 class Scaled(Operator):
@@ -396,6 +427,22 @@ class Scaled(Operator):
         operator, mask = self.operator.unmasked()
         return Scaled(self.factor, operator, self.signed), mask
 
+    def stored_matrix(self) -> HostMatrix | None:
+        matrix = self.operator.stored_matrix()
+        return None if matrix is None else float(self.factor) * matrix
+
+    def reached(self, outputs: np.ndarray) -> np.ndarray:
+        return self.operator.reached(outputs) & bool(self.factor)
+
+    def null_space(self) -> HostMatrix | None:
+        return self.operator.null_space() if is_known(self.factor) and self.factor else None
+
+    def left_inverse(self) -> Inverse | None:
+        if is_known(self.factor):
+            require_regular(self.factor)
+        inverse = self.operator.left_inverse()
+        return None if inverse is None else lambda z: inverse(z / self.factor)
+
 
 class Transposed(Operator):
     """`operator.T`: the conjugate transpose of a linear operator."""
@@ -467,3 +514,12 @@ class Transposed(Operator):
     def normalised(self) -> tuple[Operator, float]:
         operator, gain = self.operator.normalised()
         return operator.T, gain
+
+    def stored_matrix(self) -> HostMatrix | None:
+        if (matrix := self.operator.stored_matrix()) is None:
+            return None
+        return matrix.T.tocsr() if scipy.sparse.issparse(matrix) else matrix.T
+
+    def null_space(self) -> HostMatrix | None:
+        """Otherwise the rank may cost a decomposition."""
+        return super().null_space() if self.orthonormal or self.pointwise else None

@@ -13,6 +13,8 @@ import numpy as np
 from jax import Array
 
 from jaxinv.expressions.algebra import Applied, Expression, apply, is_expression, is_symbolic
+from jaxinv.operators.explicit import HostMatrix, stored_matrix
+from jaxinv.operators.inverses import Inverse, factorised_inverse
 from jaxinv.support.checks import Shape, as_finite, as_inexact, as_real, is_traced, shaped
 from jaxinv.support.pytree import Pytree, replaced
 
@@ -261,6 +263,30 @@ class Operator(Pytree):
     def colours(self, grouped: bool) -> np.ndarray:
         """Small whole numbers, shaped like x, that differ between unknowns that share a link."""
         return np.zeros(self.input_shape, np.uint8)
+
+    def stored_matrix(self) -> HostMatrix | None:
+        """The real float64 matrix between the flattened arrays, if it can be read off."""
+        return None
+
+    def reached(self, outputs: np.ndarray) -> np.ndarray:
+        """Which inputs enter any of the marked outputs; where in doubt, they do."""
+        outputs = np.broadcast_to(outputs, self.output_shape)
+        if (matrix := stored_matrix(self)) is not None:
+            return (abs(matrix).T @ outputs.ravel() > 0).reshape(self.input_shape)
+        weights = np.random.default_rng(0).uniform(1, 2, outputs.shape)  # so that nothing cancels
+        return np.asarray(jax.jit(Operator.adjoint)(self, outputs * weights)) != 0
+
+    def null_space(self) -> HostMatrix | None:
+        """Columns that span the null space, if the structure tells them."""
+        size = math.prod(self.input_shape)
+        return np.zeros((size, 0)) if self.rank == size else None
+
+    def left_inverse(self) -> Inverse | None:
+        """The least-squares solver of a real A x = z, or None if it would cost too much.
+
+        It raises `numpy.linalg.LinAlgError` unless A has full column rank.
+        """
+        return self.adjoint if self.orthonormal else factorised_inverse(self)
 
 
 def as_entries(value: Any, name: str) -> Any:

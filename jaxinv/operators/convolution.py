@@ -11,7 +11,14 @@ from jax import Array
 
 from jaxinv.expressions.algebra import is_expression
 from jaxinv.linalg.fourier import fast_grid, from_fourier, to_fourier
-from jaxinv.operators.base import Operator, as_entries, is_known, is_nonnegative, moduli
+from jaxinv.operators.base import (
+    Operator,
+    as_entries,
+    is_known,
+    is_nonnegative,
+    moduli,
+)
+from jaxinv.operators.linearity import adjoint_applied
 from jaxinv.support.checks import Shape, ShapeLike, as_choice, as_shape, is_traced
 from jaxinv.support.pytree import replaced
 
@@ -154,3 +161,12 @@ class Convolution(Operator):
         own = grid == self.grid
         transfer = self.transfer if own else _transfer(self.psf, grid, (0,) * len(grid))
         return transfer.real**2 + transfer.imag**2
+
+    def reached(self, outputs: np.ndarray) -> np.ndarray:
+        support = np.asarray(self.psf) != 0
+        centred = support[tuple(k // 2 for k in support.shape)] and self.boundary != "valid"
+        if centred and outputs.all():
+            return np.ones(self.input_shape, bool)
+        # Counting the paths tells a faint tail of the PSF from the FFT's rounding.
+        paths = Convolution(support, self.input_shape, boundary=self.boundary)
+        return np.asarray(adjoint_applied(paths, np.broadcast_to(outputs, self.output_shape))) > 0.5

@@ -8,11 +8,17 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse
 from jax import Array
 
-from jaxinv.operators.base import Operator, Tap, Wrapper
+from jaxinv.linalg.sines import sine_transform
+from jaxinv.operators.base import Operator, Tap
+from jaxinv.operators.explicit import HostMatrix
+from jaxinv.operators.graph import Unsigned, incidence, tiled_colours
+from jaxinv.operators.inverses import Inverse, singular
 from jaxinv.operators.pointwise import Broadcast
 from jaxinv.support.checks import Shape, ShapeLike, as_choice, as_positive, as_shape
+from jaxinv.support.pytree import replaced
 
 BOUNDARIES = ("free", "zero", "start", "periodic")
 
@@ -26,6 +32,13 @@ def _pad(x: Array, axis: int, before: int, after: int) -> Array:
 
 def _diff(x: Array, axis: int, pair: Callable = jnp.subtract) -> Array:
     return pair(_pad(x, axis, -1, 0), _pad(x, axis, 0, -1))
+
+
+def _starts(x: Array, offset: np.ndarray, width: int) -> Array:
+    """Cut x to the sites that have a neighbour at `offset` (width −1), or pad it back (1)."""
+    for axis, step in enumerate(offset.tolist()):
+        x = _pad(x, axis, width * (step < 0), width * (step > 0)) if step else x
+    return x
 
 
 class Differences(Operator):
@@ -43,6 +56,7 @@ class Differences(Operator):
     order: int = eqx.field(static=True)
     boundary: str = eqx.field(static=True)
     weights: tuple[float, ...] = eqx.field(static=True)
+    offsets: tuple[Shape, ...] = eqx.field(static=True)
     input_shape: Shape = eqx.field(static=True)
     output_shape: Shape = eqx.field(static=True)
 
@@ -58,6 +72,7 @@ class Differences(Operator):
         self.order = as_choice(order, (1, 2), "order")
         self.boundary = as_choice(boundary, BOUNDARIES, "boundary")
         self.weights = (1.0,) * len(shape) if weights is None else tuple(map(float, weights))
+        self.offsets = tuple(map(tuple, np.eye(len(shape), dtype=int).tolist()))
         if weights is not None:
             with jax.ensure_compile_time_eval():
                 as_positive(weights, "weights")
@@ -68,24 +83,32 @@ class Differences(Operator):
         if order == 1:
             self.output_shape = (len(shape), *(n + (boundary == "zero") for n in shape))
 
+    @property
+    def _along_axes(self) -> bool:
+        return all(np.count_nonzero(offset) == 1 for offset in self.offsets)
+
     def _forward(self, x: Array, axis: int, pair: Callable = jnp.subtract) -> Array:
+        """The output with this index on the first axis, without its weight."""
+        offset = np.array(self.offsets[axis])
         if self.boundary == "periodic":
-            return pair(jnp.roll(x, -1, axis), x)
+            return pair(self._shifted(x, offset), x)
         if self.boundary == "free":
-            return _pad(_diff(x, axis, pair), axis, 0, 1)
+            return _starts(pair(_starts(x, -offset, -1), _starts(x, offset, -1)), offset, 1)
         if self.boundary == "start":
             return _diff(_pad(x, axis, 1, 0), axis, pair)
         return _diff(jnp.pad(x, [(1, int(a == axis)) for a in range(x.ndim)]), axis, pair)
 
-    def _pairs(self, x: Array, pair: Callable) -> Array:
+    def paired(self, x: Array, pair: Callable) -> Array:
         return jnp.stack([w * self._forward(x, k, pair) for k, w in enumerate(self.weights)])
 
     def _backward(self, y: Array, axis: int) -> Array:
         """The transpose of `_forward`."""
+        offset = np.array(self.offsets[axis])
         if self.boundary == "periodic":
-            return jnp.roll(y, 1, axis) - y
+            return self._shifted(y, -offset) - y
         if self.boundary == "free":
-            return _pad(y, axis, 1, -1) - _pad(_pad(y, axis, 0, -1), axis, 0, 1)
+            existing = _starts(y, offset, -1)
+            return _starts(existing, -offset, 1) - _starts(existing, offset, 1)
         if self.boundary == "start":
             return -_diff(_pad(y, axis, 0, 1), axis)
         return -_diff(y, axis)[tuple(slice(int(a != axis), None) for a in range(y.ndim))]
@@ -101,7 +124,7 @@ class Differences(Operator):
 
     def apply(self, x: Array) -> Array:
         if self.order == 1:
-            return self._pairs(x, jnp.subtract)
+            return self.paired(x, jnp.subtract)
         if self.boundary == "start":
             return self._forward(self._forward(x, 0), 0)
         return self._laplacian(x) if x.ndim > 1 else -self._interior(self._laplacian(x))
@@ -124,7 +147,8 @@ class Differences(Operator):
 
     @property
     def dct_diagonal(self) -> bool:
-        return self.boundary == "free" and (self.order == 1 or len(self.input_shape) > 1)
+        mirrors = self.order == 1 or len(self.input_shape) > 1
+        return self.boundary == "free" and self._along_axes and mirrors
 
     @property
     def has_fourier_majorant(self) -> bool:
@@ -141,8 +165,8 @@ class Differences(Operator):
 
     def absolute(self) -> Operator:
         if self.order == 1:
-            return _Sums(self)
-        first = _Sums(Differences(self.input_shape, boundary=self.boundary))
+            return Unsigned(self)
+        first = Unsigned(Differences(self.input_shape, boundary=self.boundary))
         if self.boundary != "start":
             return first.T @ first
         step = Broadcast(first.output_shape, self.input_shape) @ first
@@ -151,16 +175,20 @@ class Differences(Operator):
     def gram_spectrum(self, grid: Shape) -> Array:
         cycles = [*map(np.fft.fftfreq, grid[:-1]), np.fft.rfftfreq(grid[-1])]
         waves = np.meshgrid(*cycles, indexing="ij", sparse=True)
-        parts = [(2 * w * np.sin(np.pi * f)) ** 2 for w, f in zip(self.weights, waves, strict=True)]
+        # Along an axis, a part stays one line long until the sum.
+        phases = (sum(o * f for o, f in zip(at, waves, strict=True) if o) for at in self.offsets)
+        parts = [
+            (2 * w * np.sin(np.pi * f)) ** 2 for w, f in zip(self.weights, phases, strict=True)
+        ]
         laplacian = functools.reduce(jnp.add, map(jnp.asarray, parts))
         if self.boundary in ("zero", "start"):  # the edges hold the slowest waves too
             laplacian += sum(w**2 / n for w, n in zip(self.weights, grid, strict=True))
         return laplacian**self.order
 
     def stencil(self, x: Array, grouped: bool) -> list[Tap] | None:
-        if self.order != 1:
+        if self.order != 1 or (grouped and not self._along_axes):
             return None
-        steps = np.eye(x.ndim, dtype=int)
+        steps = np.array(self.offsets)
         here = np.zeros(x.ndim, int)
 
         def link(site: np.ndarray, axes: Sequence[int]) -> Tap:
@@ -179,7 +207,7 @@ class Differences(Operator):
 
             return Tap(tuple(values), tuple(slopes), pick)
 
-        axes = range(x.ndim)
+        axes = range(len(steps))
         if grouped:
             return [link(site, axes) for site in (here, *-steps)]
         return [link(site, [axis]) for axis in axes for site in (here, -steps[axis])]
@@ -201,12 +229,12 @@ class Differences(Operator):
         return inside
 
     def _pair_exists(self, site: np.ndarray, axis: int) -> Array | bool:
-        ahead = site + (np.arange(len(site)) == axis)
+        ahead = site + self.offsets[axis]
         if self.boundary == "free":
             return self._inside(site) & self._inside(ahead)
         if self.boundary == "start":
             return self._inside(ahead)
-        return self.boundary == "zero" or self.input_shape[axis] > 1
+        return self.boundary == "zero" or bool(np.mod(self.offsets[axis], self.input_shape).any())
 
     def _shifted(self, x: Array, offset: np.ndarray) -> Array:
         """x[i + offset]; past a free boundary, any finite number."""
@@ -216,11 +244,14 @@ class Differences(Operator):
             return jnp.roll(x, tuple(-offset), tuple(range(x.ndim)))
         # One flat slice vectorises twice as well on a CPU as slices of a padded image.
         strides = [math.prod(x.shape[axis + 1 :]) for axis in range(x.ndim)]
-        start = strides[0] + int(offset @ strides)
-        shifted = jnp.pad(x.ravel(), strides[0])[start : start + x.size].reshape(x.shape)
+        shift = int(offset @ strides)
+        margin = max(strides[0], abs(shift))
+        shifted = jnp.pad(x.ravel(), margin)[margin + shift :][: x.size].reshape(x.shape)
         return shifted if self.boundary == "free" else jnp.where(self._inside(offset), shifted, 0)
 
     def colours(self, grouped: bool) -> np.ndarray:
+        if not self._along_axes:
+            return tiled_colours(self.input_shape, self.boundary == "periodic")
         indices = np.indices(self.input_shape, np.int32, sparse=True)
         strides = range(1, len(indices) + 1) if grouped else [1] * len(indices)
         count = len(indices) + 1 if grouped else 2
@@ -231,15 +262,65 @@ class Differences(Operator):
             count = 3 ** len(indices) if grouped else 3
         return np.asarray(sum(s * i for s, i in zip(strides, indices, strict=True)) % count)
 
-
-class _Sums(Wrapper):
-    """First differences, with each pair added instead."""
-
-    operator: Differences
-
-    def apply(self, x: Array) -> Array:
-        return self.operator._pairs(x, jnp.add)
-
     @property
-    def nonnegative(self) -> bool:
-        return True
+    def edges(self) -> np.ndarray:
+        """The flat indices of each first difference's two sites, shaped (2, outputs).
+
+        An output with no pair has one site twice, and a boundary of zeros is the site `x.size`.
+        """
+        size = math.prod(self.input_shape)
+        near = np.arange(size).reshape(self.input_shape)
+        if self.boundary in ("zero", "start"):  # a ring that passes through the boundary
+            near = np.pad(near, (1, 0), constant_values=size)
+        pairs = []
+        for offset in np.array(self.offsets):
+            far = np.roll(near, tuple(-offset), tuple(range(near.ndim)))
+            if self.boundary == "free":
+                for axis in np.flatnonzero(offset):
+                    rim = (slice(None),) * axis + (-1 if offset[axis] > 0 else 0,)
+                    far[rim] = near[rim]
+            pairs.append((near.ravel(), far.ravel()))
+        return np.concatenate(pairs, 1)[:, : size if self.boundary == "start" else None]
+
+    def stored_matrix(self) -> HostMatrix:
+        first = incidence(self.edges, math.prod(self.input_shape))
+        if self.order == 1:
+            weights = np.repeat(self.weights, first.shape[0] // len(self.weights))
+            return scipy.sparse.diags_array(weights, format="csr") @ first
+        if self.boundary == "start":
+            return first @ first
+        if len(self.input_shape) > 1:
+            return (first.T @ first).tocsr()
+        kept = np.ones(self.input_shape)
+        kept[[0, -1]] = self.boundary != "free"
+        return (scipy.sparse.diags_array(-kept) @ first.T @ first).tocsr()
+
+    def null_space(self) -> HostMatrix:
+        size = math.prod(self.input_shape)
+        return np.vander(np.linspace(-1, 1, size), size - self.rank, increasing=True)
+
+    def left_inverse(self) -> Inverse:
+        if self.boundary not in ("zero", "start"):
+            raise singular()
+        return self._integrated
+
+    @jax.jit
+    def _integrated(self, z: Array) -> Array:
+        if self.boundary == "start":
+            x = jnp.cumsum(z) / self.weights[0]
+            return x if self.order == 1 else jnp.cumsum(x)
+        shape = self.input_shape
+        right = self.adjoint(z) if self.order == 1 else z if len(shape) > 1 else -z
+        angles = np.ix_(*(np.arange(1, n + 1) * np.pi / (2 * n + 2) for n in shape))
+        pairs = zip(self.weights, angles, strict=True)
+        eigenvalues = sum(jnp.asarray((2 * weight * np.sin(angle)) ** 2) for weight, angle in pairs)
+        return sine_transform(sine_transform(right) / eigenvalues)
+
+
+def differences_at(offsets: tuple[Shape, ...], shape: Shape, boundary: str) -> Differences:
+    """`x[i + offset] − x[i]` for each offset, under a free or periodic boundary.
+
+    The offsets reach one pixel at most along each axis, and include every axis's own.
+    """
+    plain, count = Differences(shape, boundary=boundary), len(offsets)
+    return replaced(plain, offsets=offsets, weights=(1.0,) * count, output_shape=(count, *shape))

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -10,13 +10,11 @@ import numpy as np
 import scipy.sparse
 from jax import Array
 
-from jaxinv.operators.algebra import Composition
-from jaxinv.operators.base import Operator
-from jaxinv.operators.differences import Differences
-from jaxinv.operators.general import Matrix
-from jaxinv.operators.graph import EdgeDifferences, GridDifferences
-from jaxinv.operators.pointwise import Diagonal, Identity, Mask
-from jaxinv.support.checks import Shape
+from jaxinv.expressions.algebra import is_symbolic
+from jaxinv.support.checks import Shape, has_tracers
+
+if TYPE_CHECKING:  # whose defaults are built on this module
+    from jaxinv.operators.base import Operator
 
 HostMatrix = Any
 """A NumPy array or a SciPy sparse array."""
@@ -28,87 +26,18 @@ def as_dense(matrix: HostMatrix) -> np.ndarray:
     return matrix.toarray() if scipy.sparse.issparse(matrix) else matrix
 
 
-@functools.singledispatch
-def stored_matrix(operator: Operator) -> HostMatrix | None:
-    """The real matrix between the flattened arrays, if it can be read off the operator."""
-    return None
+def selection(columns: Any, size: int) -> HostMatrix:
+    """The matrix that picks these entries of a vector; the index `size` picks a zero."""
+    return scipy.sparse.eye_array(size + 1, size, format="csr")[np.ravel(columns)]
 
 
-@stored_matrix.register
-def _(operator: Identity) -> HostMatrix:
-    return scipy.sparse.eye_array(math.prod(operator.input_shape), format="csr")
-
-
-@stored_matrix.register
-def _(operator: Diagonal) -> HostMatrix:
-    return scipy.sparse.diags_array(np.asarray(operator.weights, float).ravel(), format="csr")
-
-
-@stored_matrix.register
-def _(operator: Mask) -> HostMatrix:
-    return stored_matrix(Identity(operator.input_shape))[np.asarray(operator.kept)]  # type: ignore[index]
-
-
-@stored_matrix.register
-def _(operator: Matrix) -> HostMatrix | None:
-    if operator.complex_input:
-        return None
-    entries = np.asarray(operator.entries, float)
-    if operator.coordinates is None:
-        return entries
-    shape = operator.output_shape[0], math.prod(operator.input_shape)
-    return scipy.sparse.csr_array((entries, tuple(map(np.asarray, operator.coordinates))), shape)
-
-
-@stored_matrix.register
-def _(operator: EdgeDifferences | GridDifferences) -> HostMatrix:
-    near, far = np.asarray(operator.edges)
-    sites = scipy.sparse.eye_array(math.prod(operator.input_shape), format="csr")
-    return sites[far] - sites[near]
-
-
-@stored_matrix.register
-def _(operator: Composition) -> HostMatrix | None:
-    outer = stored_matrix(operator.outer)
-    inner = None if outer is None else stored_matrix(operator.inner)
-    return None if inner is None else outer @ inner
-
-
-def _line_differences(n: int, boundary: str) -> HostMatrix:
-    eye = functools.partial(scipy.sparse.eye_array, format="csr")
-    if boundary == "periodic":
-        return eye(n)[np.roll(np.arange(n), -1)] - eye(n)
-    if boundary == "free":
-        return eye(n)[np.minimum(np.arange(n) + 1, n - 1)] - eye(n)
-    rows = n + (boundary == "zero")
-    return eye(rows, n) - eye(rows, n, k=-1)
-
-
-@stored_matrix.register
-def _(operator: Differences) -> HostMatrix:
-    shape, boundary = operator.input_shape, operator.boundary
-    extra = int(boundary == "zero")
-
-    def along(axis: int) -> HostMatrix:
-        factors = [scipy.sparse.eye_array(n + extra, n, k=-extra) for n in shape]
-        factors[axis] = operator.weights[axis] * _line_differences(shape[axis], boundary)
-        return functools.reduce(scipy.sparse.kron, factors)
-
-    first = scipy.sparse.vstack([along(axis) for axis in range(len(shape))], format="csr")
-    first.eliminate_zeros()
-    if operator.order == 1:
-        return first
-    if boundary == "start":
-        return first @ first
-    if len(shape) > 1:
-        return (first.T @ first).tocsr()
-    kept = np.ones(shape)
-    kept[[0, -1]] = boundary != "free"
-    return (scipy.sparse.diags_array(-kept) @ first.T @ first).tocsr()
+def stored_matrix(operator: "Operator") -> HostMatrix | None:
+    """`operator.stored_matrix()`, or None while its numbers are traced or unknown."""
+    return None if is_symbolic(operator) or has_tracers(operator) else operator.stored_matrix()
 
 
 @functools.partial(jax.jit, static_argnums=2)
-def _unit_responses(operator: Operator, indices: Array, backward: bool) -> Array:
+def _unit_responses(operator: "Operator", indices: Array, backward: bool) -> Array:
     shape: Shape = operator.output_shape if backward else operator.input_shape
 
     def respond(index: Array) -> Array:
@@ -118,7 +47,7 @@ def _unit_responses(operator: Operator, indices: Array, backward: bool) -> Array
     return jax.vmap(respond)(indices)
 
 
-def host_matrix(operator: Operator, rows: np.ndarray | None = None) -> HostMatrix:
+def host_matrix(operator: "Operator", rows: np.ndarray | None = None) -> HostMatrix:
     """The matrix of any linear operator on a real array, or these rows of it.
 
     It is complex if the output is.

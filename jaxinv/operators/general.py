@@ -13,6 +13,7 @@ from jax import Array
 
 from jaxinv.expressions.algebra import holds_complex, is_expression
 from jaxinv.operators.base import Operator, as_entries, is_known, is_nonnegative, moduli
+from jaxinv.operators.explicit import HostMatrix
 from jaxinv.operators.linearity import acts_linearly
 from jaxinv.support.checks import Shape, ShapeLike, as_finite, as_shape
 from jaxinv.support.pytree import as_pytree_function, replaced
@@ -107,6 +108,18 @@ class Matrix(Operator):
         if self.coordinates is not None:
             dense = scipy.sparse.coo_array((dense, self.coordinates), shape).toarray()
         return int(np.linalg.matrix_rank(dense))
+
+    def stored_matrix(self) -> HostMatrix | None:
+        if self.complex_input:
+            return None
+        entries = np.asarray(self.entries, float)
+        if self.coordinates is None:
+            return entries
+        shape = self.output_shape[0], math.prod(self.input_shape)
+        return scipy.sparse.csr_array((entries, tuple(map(np.asarray, self.coordinates))), shape)
+
+    def null_space(self) -> None:
+        return None  # its rank costs a decomposition
 
 
 class Function(Operator):

@@ -1,9 +1,10 @@
-"""Differences between neighbours: along the edges of any graph, or at offsets on a grid."""
+"""Differences along the edges of any graph."""
 
 import copy
 import functools
 import itertools
 import math
+from collections.abc import Callable
 from typing import Self
 
 import equinox as eqx
@@ -13,7 +14,8 @@ import scipy.sparse
 from jax import Array
 
 from jaxinv.linalg.fourier import to_fourier
-from jaxinv.operators.base import Operator, Tap
+from jaxinv.operators.base import Operator, Tap, Wrapper
+from jaxinv.operators.explicit import HostMatrix, selection
 from jaxinv.support.checks import Shape
 
 # Above this, a table with a row for each neighbour of the best-connected site wastes too much.
@@ -26,7 +28,12 @@ def adjacency(edges: np.ndarray, size: int) -> scipy.sparse.csr_array:
     return one_way + one_way.T
 
 
-def _tiled_colours(shape: Shape, wraps: bool) -> np.ndarray:
+def incidence(edges: np.ndarray, size: int) -> HostMatrix:
+    """The matrix of the differences along edges shaped (2, count). The site `size` is held at 0."""
+    return selection(edges[1], size) - selection(edges[0], size)
+
+
+def tiled_colours(shape: Shape, wraps: bool) -> np.ndarray:
     """Different for any two pixels that touch. A ring of odd length needs a third colour."""
     colours = np.zeros(shape, np.int32)
     for index in np.indices(shape, np.int32, sparse=True):
@@ -79,9 +86,12 @@ class EdgeDifferences(Operator):
         object.__setattr__(other, "input_shape", shape)
         return other
 
-    def apply(self, x: Array) -> Array:
+    def paired(self, x: Array, pair: Callable) -> Array:
         near, far = (x.ravel().at[end].get(mode="promise_in_bounds") for end in self.edges)
-        return far - near
+        return pair(far, near)
+
+    def apply(self, x: Array) -> Array:
+        return self.paired(x, jnp.subtract)
 
     def _ends(self) -> list[tuple[Array, Array]]:
         """For each turn, every site's edge and its sign in that edge's difference."""
@@ -118,95 +128,33 @@ class EdgeDifferences(Operator):
     def colours(self, grouped: bool) -> np.ndarray:
         edges, shape = np.asarray(self.edges), self.input_shape
         checkerboard = np.indices(shape, np.int32).sum(0) % 2
-        for colours in (checkerboard, _tiled_colours(shape, False), _tiled_colours(shape, True)):
+        for colours in (checkerboard, tiled_colours(shape, False), tiled_colours(shape, True)):
             if np.not_equal(*colours.ravel()[edges]).all():
                 return colours
         return _greedy_colours(adjacency(edges, math.prod(shape))).reshape(shape)
 
+    def stored_matrix(self) -> HostMatrix:
+        return incidence(np.asarray(self.edges), math.prod(self.input_shape))
 
-class GridDifferences(Operator):
-    """`x[i + offset] − x[i]` for each offset, stacked first, with 0 where no such pair exists.
+    def null_space(self) -> HostMatrix:
+        size = math.prod(self.input_shape)
+        if self.components == 1:
+            return np.ones((size, 1))
+        labels = scipy.sparse.csgraph.connected_components(adjacency(np.asarray(self.edges), size))[
+            1
+        ]
+        return scipy.sparse.csc_array((np.ones(size), (np.arange(size), labels)))
 
-    Offsets reach at most one pixel along each axis.
-    """
+    def absolute(self) -> Operator:
+        return Unsigned(self)
 
-    input_shape: Shape = eqx.field(static=True)
-    offsets: tuple[tuple[int, ...], ...] = eqx.field(static=True)
-    wraps: bool = eqx.field(static=True)
 
-    @property
-    def output_shape(self) -> Shape:
-        return (len(self.offsets), *self.input_shape)
-
-    @property
-    def edges(self) -> np.ndarray:
-        """The two sites of each output, shaped (2, outputs); one site twice if it has no pair."""
-        shape = self.input_shape
-        here = np.indices(shape).reshape(len(shape), 1, -1)
-        there = here + np.transpose(self.offsets)[:, :, None]
-        inside = ((there >= 0) & (there < np.reshape(shape, (-1, 1, 1)))).all(0)
-        far = np.ravel_multi_index(tuple(there), shape, mode="wrap")
-        near = np.broadcast_to(np.arange(math.prod(shape)), far.shape)
-        return np.stack([near, np.where(inside | self.wraps, far, near)]).reshape(2, -1)
-
-    def _shifted(self, x: Array, offset: np.ndarray) -> Array:
-        """x[i + offset], which is 0 outside the grid."""
-        if self.wraps:
-            return jnp.roll(x, tuple(-offset), tuple(range(x.ndim)))
-        window = (slice(1 + o, 1 + o + n) for o, n in zip(offset, x.shape, strict=True))
-        return jnp.pad(x, 1)[tuple(window)]
-
-    def _paired(self, offset: np.ndarray) -> Array:
-        return self._shifted(jnp.ones(self.input_shape, bool), offset)
-
-    def _difference(self, x: Array, offset: np.ndarray) -> Array:
-        return jnp.where(self._paired(offset), self._shifted(x, offset) - x, 0)
+class Unsigned(Wrapper):
+    """An operator of differences, with each pair added instead."""
 
     def apply(self, x: Array) -> Array:
-        return jnp.stack([self._difference(x, offset) for offset in np.array(self.offsets)])
-
-    def apply_adjoint(self, y: Array) -> Array:
-        parts = (
-            self._shifted(part, -offset) - jnp.where(self._paired(offset), part, 0)
-            for part, offset in zip(y, np.array(self.offsets), strict=True)
-        )
-        return functools.reduce(jnp.add, parts)
+        return self.operator.paired(x, jnp.add)  # type: ignore[attr-defined]
 
     @property
-    def circulant(self) -> bool:
-        return self.wraps
-
-    @property
-    def has_fourier_majorant(self) -> bool:
+    def nonnegative(self) -> bool:
         return True
-
-    @property
-    def rank(self) -> int:
-        return math.prod(self.input_shape) - 1
-
-    def gram_spectrum(self, grid: Shape) -> Array:
-        cycles = [*map(np.fft.fftfreq, grid[:-1]), np.fft.rfftfreq(grid[-1])]
-        waves = [jnp.asarray(f) for f in np.meshgrid(*cycles, indexing="ij", sparse=True)]
-        phases = (sum(o * f for o, f in zip(offset, waves, strict=True)) for offset in self.offsets)
-        return functools.reduce(jnp.add, (4 * jnp.sin(jnp.pi * phase) ** 2 for phase in phases))
-
-    def stencil(self, x: Array, grouped: bool) -> list[Tap] | None:
-        def link(number: int, sign: int) -> Tap:
-            """The pair that starts at each pixel if `sign` is 1, and that ends there if −1."""
-            offset = sign * np.array(self.offsets[number])
-
-            def pick(per_output: Array) -> Array:
-                part = jnp.broadcast_to(per_output, self.output_shape)[number]
-                return part if sign > 0 else jnp.roll(part, tuple(-offset), tuple(range(x.ndim)))
-
-            slope = -sign * self._paired(offset).astype(float)
-            return Tap((sign * self._difference(x, offset),), (slope,), pick)
-
-        return None if grouped else [link(k, s) for k in range(len(self.offsets)) for s in (1, -1)]
-
-    def colours(self, grouped: bool) -> np.ndarray:
-        colours = _tiled_colours(self.input_shape, self.wraps)
-        if any(np.count_nonzero(offset) > 1 for offset in self.offsets):
-            return colours
-        odd_ring = self.wraps and any(n % 2 for n in self.input_shape)
-        return colours if odd_ring else np.indices(self.input_shape, np.int32).sum(0) % 2

@@ -3,9 +3,11 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse
 from jax import Array
 
 from jaxinv.operators.base import Operator, Tap, Wrapper
+from jaxinv.operators.explicit import HostMatrix
 from jaxinv.support.checks import Shape
 
 
@@ -62,3 +64,11 @@ class OnParts(Wrapper):
     def colours(self, grouped: bool) -> np.ndarray:
         colours = self.operator.colours(grouped)
         return np.stack([2 * colours, 2 * colours + 1])
+
+    def reached(self, outputs: np.ndarray) -> np.ndarray:
+        return np.stack([self.operator.reached(outputs)] * 2)
+
+    def null_space(self) -> HostMatrix | None:
+        if (basis := self.operator.null_space()) is None:
+            return None
+        return scipy.sparse.block_diag([scipy.sparse.csc_array(basis)] * 2, "csc")

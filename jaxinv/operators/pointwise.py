@@ -8,10 +8,13 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse
 from jax import Array
 
 from jaxinv.expressions.algebra import is_expression
 from jaxinv.operators.base import Operator, Tap, as_entries, is_known, is_nonnegative, moduli
+from jaxinv.operators.explicit import HostMatrix, selection
+from jaxinv.operators.inverses import Inverse, require_regular
 from jaxinv.support.checks import Shape, ShapeLike, as_shape
 from jaxinv.support.pytree import replaced
 
@@ -63,6 +66,9 @@ class Identity(_Pointwise):
     def stencil(self, x: Array, grouped: bool) -> list[Tap] | None:
         return None if grouped else [Tap((x,), (1.0,), jnp.asarray)]
 
+    def stored_matrix(self) -> HostMatrix:
+        return scipy.sparse.eye_array(math.prod(self.input_shape), format="csr")
+
 
 class Diagonal(_Pointwise):
     """`weights * x`, such as a flat field or an exposure map. `weights` may be an expression."""
@@ -108,6 +114,14 @@ class Diagonal(_Pointwise):
 
     def stencil(self, x: Array, grouped: bool) -> list[Tap] | None:
         return None if grouped else [Tap((self.weights * x,), (self.weights,), jnp.asarray)]
+
+    def stored_matrix(self) -> HostMatrix:
+        return scipy.sparse.diags_array(np.asarray(self.weights, float).ravel(), format="csr")
+
+    def left_inverse(self) -> Inverse:
+        if is_known(self.weights):
+            require_regular(np.asarray(self.weights))
+        return lambda z: z / self.weights
 
 
 class Mask(_Pointwise):
@@ -155,6 +169,9 @@ class Mask(_Pointwise):
     @property
     def rank(self) -> int:
         return self.output_shape[0]
+
+    def stored_matrix(self) -> HostMatrix:
+        return selection(np.asarray(self.kept), math.prod(self.input_shape))
 
 
 class Broadcast(Operator):
@@ -219,3 +236,7 @@ class Broadcast(Operator):
             return jnp.broadcast_to(per_output, self.output_shape).reshape(x.shape)
 
         return [Tap((x,), (1.0,), pick)] if self.pointwise and not grouped else None
+
+    def stored_matrix(self) -> HostMatrix:
+        sources = np.arange(self.rank).reshape(self._aligned)
+        return selection(np.broadcast_to(sources, self.output_shape), self.rank)

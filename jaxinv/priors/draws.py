@@ -7,7 +7,6 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy
 from jax import Array
 
 from jaxinv import potentials
@@ -15,19 +14,12 @@ from jaxinv.energy.coordinates import Standardised
 from jaxinv.energy.propriety import require_proper_prior
 from jaxinv.energy.terms import Energy, Term, is_bound
 from jaxinv.model.factor import Factor
-from jaxinv.operators import Diagonal, Differences, Identity, Operator
-from jaxinv.operators.algebra import Composition
-from jaxinv.operators.explicit import host_matrix, stored_matrix
-from jaxinv.operators.general import matmul
 from jaxinv.optimisation.starts import default_start
 from jaxinv.sampling.driver import Request, sample
-from jaxinv.support.checks import Shape, has_tracers, is_traced
+from jaxinv.support.checks import Shape, has_tracers
 from jaxinv.support.clock import Clock
 from jaxinv.support.precision import working_dtype
 
-Inverse = Callable[[Array], Array]
-
-_LARGEST_DENSE = 4096**2
 _CHAINS = 2
 _FORGETTING_ESS = 20
 """Chains with this many effective draws have forgotten their starts."""
@@ -63,7 +55,13 @@ def _formula(energy: Energy) -> Callable[[Array], Array] | None:
         return None
     if not operator.linear or term.weight is not None or (np.ndim(term.scale) and not square):
         return None
-    inverse = _left_inverse(operator)
+    try:
+        inverse = operator.left_inverse()
+    except np.linalg.LinAlgError:
+        raise ValueError(
+            "This prior is improper, so it cannot be drawn from: its transform or precision is "
+            "singular. Use one of full rank."
+        ) from None
     if inverse is None:
         return None
     offset = 0 if term.offset is None else term.offset
@@ -81,102 +79,6 @@ def _standard_draws(term: Term) -> Callable[..., Array] | None:
     if type(potential) is potentials.Student:
         return functools.partial(jax.random.t, df=potential.df)
     return None
-
-
-@functools.singledispatch
-def _left_inverse(operator: Operator) -> Inverse | None:
-    """The least-squares solver of A x = z, for an operator of full column rank."""
-    rows, size = math.prod(operator.output_shape), math.prod(operator.input_shape)
-    shape, affordable = operator.input_shape, rows * size <= _LARGEST_DENSE
-    if has_tracers(operator):
-        if not affordable:
-            return None
-        traced = jax.jacfwd(operator)(jnp.zeros(shape)).reshape(rows, size)
-        return lambda z: jnp.linalg.lstsq(traced, z.ravel(), rcond=0)[0].reshape(shape)
-    matrix = stored_matrix(operator)
-    if scipy.sparse.issparse(matrix):
-        return _sparse_inverse(matrix, shape)
-    if matrix is None and not affordable:
-        return None
-    orthogonal, triangle = np.linalg.qr(host_matrix(operator))
-    _require_regular(np.diag(triangle))
-    inverse = jnp.asarray(scipy.linalg.solve_triangular(triangle, orthogonal.T), float)
-    return lambda z: matmul(inverse, z.ravel()).reshape(shape)
-
-
-def _require_regular(pivots: np.ndarray) -> None:
-    if not np.abs(pivots).min() > 1e-14 * np.abs(pivots).max():
-        raise ValueError(
-            "This prior is improper, so it cannot be drawn from: its transform or precision is "
-            "singular. Use one of full rank."
-        )
-
-
-def _sparse_inverse(matrix: scipy.sparse.csr_array, shape: Shape) -> Inverse:
-    square = matrix.shape[0] == matrix.shape[1]
-    try:
-        factors = scipy.sparse.linalg.splu((matrix if square else matrix.T @ matrix).tocsc())
-    except RuntimeError:  # an exact zero among the pivots
-        _require_regular(np.zeros(1))
-    _require_regular(factors.U.diagonal())
-
-    def solve(z: Array) -> np.ndarray:
-        batch = np.asarray(z, float).reshape(-1, z.shape[-1]).T
-        solved = factors.solve(batch if square else matrix.T @ batch)
-        return solved.T.reshape(*z.shape[:-1], *shape).astype(z.dtype)
-
-    return lambda z: jax.pure_callback(
-        solve, jax.ShapeDtypeStruct(shape, z.dtype), z.ravel(), vmap_method="expand_dims"
-    )
-
-
-@_left_inverse.register
-def _(operator: Identity) -> Inverse:
-    return lambda z: z
-
-
-@_left_inverse.register
-def _(operator: Diagonal) -> Inverse:
-    if not is_traced(operator.weights):
-        _require_regular(np.asarray(operator.weights))
-    return lambda z: z / operator.weights
-
-
-@_left_inverse.register
-def _(operator: Composition) -> Inverse | None:
-    square = math.prod(operator.output_shape) == math.prod(operator.input_shape)
-    if not (square and isinstance(operator.outer, Diagonal)):
-        return _left_inverse.dispatch(Operator)(operator)
-    outer, inner = _left_inverse(operator.outer), _left_inverse(operator.inner)
-    return None if outer is None or inner is None else lambda z: inner(outer(z))
-
-
-@_left_inverse.register
-def _(operator: Differences) -> Inverse:
-    return functools.partial(_integrated, operator)
-
-
-@jax.jit
-def _integrated(differences: Differences, z: Array) -> Array:
-    if differences.boundary == "start":
-        x = jnp.cumsum(z) / differences.weights[0]
-        return x if differences.order == 1 else jnp.cumsum(x)
-    # Under the zero boundary, sines diagonalise the Laplacian.
-    shape = differences.input_shape
-    right = differences.adjoint(z) if differences.order == 1 else z if len(shape) > 1 else -z
-    angles = np.ix_(*(np.arange(1, n + 1) * np.pi / (2 * n + 2) for n in shape))
-    pairs = zip(differences.weights, angles, strict=True)
-    eigenvalues = sum(jnp.asarray((2 * weight * np.sin(angle)) ** 2) for weight, angle in pairs)
-    return _sine_transform(_sine_transform(right) / eigenvalues)
-
-
-def _sine_transform(x: Array) -> Array:
-    """The orthonormal DST-I along every axis, which is its own inverse."""
-    for axis, n in enumerate(x.shape):
-        padded = jnp.pad(x, [(int(a == axis), 0) for a in range(x.ndim)])
-        sines = jnp.fft.rfft(padded, 2 * n + 2, axis).imag
-        x = jax.lax.slice_in_dim(sines, 1, n + 1, axis=axis) * -math.sqrt(2 / (n + 1))
-    return x
 
 
 def _end_of_chain(energy: Energy, key: Array) -> Array:

@@ -14,7 +14,8 @@ from jax import Array
 from jaxinv import potentials
 from jaxinv.energy.terms import Term
 from jaxinv.expressions.unknown import Unknown
-from jaxinv.operators.graph import EdgeDifferences, GridDifferences
+from jaxinv.operators.differences import Differences, differences_at
+from jaxinv.operators.graph import EdgeDifferences
 from jaxinv.priors.base import Prior, as_alpha, penalty
 from jaxinv.priors.neighbourhoods import grid_offsets, weighted_edges
 from jaxinv.support.checks import Shape, as_choice, as_inexact
@@ -69,12 +70,12 @@ class MarkovField(Prior):
             self.graph = EdgeDifferences(edges, (size,))
             self.weights = None if np.all(weights == 1) else as_inexact(weights, "neighbours")
 
-    def _differences(self, shape: Shape) -> EdgeDifferences | GridDifferences:
+    def _differences(self, shape: Shape) -> EdgeDifferences | Differences:
         if self.graph is None:
             offsets = grid_offsets(self.count or 0, shape)
             if self.boundary == "periodic" and min(shape) < 3:
                 raise ValueError(f"boundary='periodic' needs 3 pixels along each axis of {shape}.")
-            return GridDifferences(shape, offsets, self.boundary == "periodic")
+            return differences_at(offsets, shape, self.boundary)
         if self.graph.input_shape != (math.prod(shape),):
             sites = self.graph.input_shape[0]
             raise ValueError(f"`neighbours` has {sites} sites, but x has shape {shape}.")

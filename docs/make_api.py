@@ -14,6 +14,7 @@ MODULES = [
     "gaussian",
     "decisions",
     "potentials",
+    "testing",
     "bayesnet",
 ]
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
         potentials,
         priors,
         psfs,
+        testing,
     )
     from jaxinv.energy.terms import Term
     from jaxinv.estimators import cm_estimate, map_estimate
@@ -65,6 +66,7 @@ __all__ = [
     "potentials",
     "priors",
     "psfs",
+    "testing",
 ]
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from jaxinv.operators import Downsample
-from tests.operators.contract import check_contract
+from jaxinv.testing import check_operator
 
 
 @pytest.mark.parametrize(("shape", "factor"), [((9,), 3), ((6, 4), 2), ((4, 3, 6), (2, 1, 3))])
@@ -11,7 +11,7 @@ def test_downsample_takes_block_means(shape, factor):
     shifted = [x[tuple(map(slice, start, shape, steps))] for start in np.ndindex(*steps)]
     A = Downsample(shape, factor)
     np.testing.assert_allclose(A(x), np.mean(shifted, axis=0), atol=1e-6)
-    check_contract(A)
+    check_operator(A)
 
 
 @pytest.mark.parametrize("factor", [0, 4, 1.5, (2, 2, 2)])

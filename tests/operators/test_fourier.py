@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from jaxinv import operators as op
-from tests.operators.contract import check_contract, noise
+from jaxinv.testing import check_operator
+from tests.operators.contract import noise
 from tests.operators.data import shared
 from tests.operators.ellipses import HEAD, picture
 
@@ -25,7 +26,7 @@ def test_fourier_equals_the_centred_dft(shape, count):
     expected = (seen @ centred_dft(shape).T)[..., mask.ravel()]
     assert A.output_shape == expected.shape
     np.testing.assert_allclose(A(x), expected, atol=1e-5)
-    check_contract(A)
+    check_operator(A)
 
 
 def test_estimated_coils_match_the_true_ones_up_to_a_shared_phase():

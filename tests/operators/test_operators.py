@@ -11,7 +11,8 @@ import scipy.sparse
 from jaxinv import operators as op
 from jaxinv.operators.graph import EdgeDifferences
 from jaxinv.operators.parts import OnParts
-from tests.operators.contract import check_contract, dense
+from jaxinv.testing import check_operator
+from tests.operators.contract import dense
 
 rng = np.random.default_rng(0)
 SCIPY_MODES = {"periodic": "wrap", "reflect": "reflect", "zero": "constant"}
@@ -39,7 +40,7 @@ def test_convolution_equals_scipy(shape, psf_shape, boundary):
     psf, x = rng.random(psf_shape), rng.standard_normal(shape)
     blur = op.Convolution(psf, shape, boundary=boundary)
     np.testing.assert_allclose(blur(x), scipy_blur(x, psf, boundary), atol=1e-5)
-    check_contract(blur)
+    check_operator(blur)
     transposed = op.Convolution(psf.T, shape[::-1], boundary=boundary)
     np.testing.assert_allclose(transposed(x.T), blur(x).T, atol=1e-5)
 
@@ -49,7 +50,7 @@ def test_psf_longer_than_the_image(boundary):
     psf, x = rng.random((13, 2)), rng.standard_normal((5, 8))
     blur = op.Convolution(psf, x.shape, boundary=boundary)
     np.testing.assert_allclose(blur(x), scipy_blur(x, psf, boundary), atol=1e-5)
-    check_contract(blur)
+    check_operator(blur)
 
 
 @pytest.mark.parametrize(
@@ -65,7 +66,7 @@ def test_psf_longer_than_the_image(boundary):
 def test_cosines_diagonalise_a_symmetric_blur_that_reflects(psf, shape, dct_diagonal):
     blur = op.Convolution(psf, shape, boundary="reflect")
     assert blur.dct_diagonal == dct_diagonal
-    check_contract(blur)
+    check_operator(blur)
 
 
 def test_gradient_in_the_psf():
@@ -78,7 +79,7 @@ def test_gradient_in_the_psf():
 @pytest.mark.parametrize("order", [1, 2])
 @pytest.mark.parametrize(("shape", "boundary"), GRIDS)
 def test_differences_keep_the_contract(shape, boundary, order):
-    check_contract(op.Differences(shape, order=order, boundary=boundary))
+    check_operator(op.Differences(shape, order=order, boundary=boundary))
 
 
 def test_first_differences_are_stacked_with_zero_where_no_pair_exists():
@@ -140,7 +141,7 @@ def test_matrices_masks_functions_and_compositions():
         (op.Matrix(m, x.shape) @ blur, m @ blurred.ravel()),
     ]:
         np.testing.assert_allclose(A(x), expected, atol=1e-5)
-        check_contract(A)
+        check_operator(A)
 
 
 @pytest.mark.parametrize(

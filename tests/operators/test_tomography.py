@@ -5,7 +5,7 @@ import pytest
 
 from jaxinv import operators as op
 from jaxinv.operators.tomography.scatter import scattered_in_any_order
-from tests.operators.contract import check_contract
+from jaxinv.testing import check_operator
 from tests.operators.ellipses import HEAD, line_integrals, picture
 
 FAN = {"source_distance": 60.0, "detector_distance": 25.0}
@@ -39,7 +39,7 @@ def test_projections_equal_exact_line_integrals_and_astra(fan):
 
 @pytest.mark.parametrize(("fan", "degrees"), [({}, [0, 33, 45, 90, 250]), (FAN, [0, 200])])
 def test_contract_with_a_narrow_off_centre_detector(fan, degrees):
-    check_contract(beam((17, 19), degrees=degrees, detectors=11, centre=5.3, **fan))
+    check_operator(beam((17, 19), degrees=degrees, detectors=11, centre=5.3, **fan))
 
 
 @pytest.mark.parametrize(

@@ -7,12 +7,14 @@ import jaxinv as ji
 
 MODULES = [
     "operators",
+    "psfs",
     "likelihoods",
     "priors",
     "noise",
     "gaussian",
     "decisions",
     "potentials",
+    "testing",
     "bayesnet",
 ]
 

@@ -11,7 +11,8 @@ from jax import Array
 from jaxinv.energy.terms import Energy, Term, total
 from jaxinv.energy.widths import Precisions, is_even, precisions, uneven_scales, wall_precision
 from jaxinv.linalg.fourier import to_fourier
-from jaxinv.operators.base import Composition, Operator
+from jaxinv.operators.algebra import Composition
+from jaxinv.operators.base import Operator
 from jaxinv.preconditioners.bases import Basis, BlockBasis, FourierBasis, floored, joined_spectrum
 from jaxinv.preconditioners.preconditioner import Preconditioner, block_diagonal, from_factor
 from jaxinv.preconditioners.refitting import matrix_power

@@ -13,7 +13,7 @@ import scipy.ndimage
 import scipy.stats
 
 import jaxinv as ji
-from jaxinv.sampling import driver
+from jaxinv.sampling import choice
 from jaxinv.sampling.hmc import Hamiltonian
 
 SIZE = 12
@@ -35,10 +35,9 @@ class Setting(NamedTuple):
 class Overheated(Hamiltonian):
     """Broken on purpose: its chains see only half of each term, so they spread too far."""
 
-    def step(self, key, state, given, jitter):
-        terms = tuple(term.replace(weight=jnp.asarray(0.5)) for term in self.energy.terms)
-        halved = self.replace(energy=type(self.energy)(terms, self.energy.shape))
-        return Hamiltonian.step(halved, key, state, given, jitter)
+    def step(self, key, state, energy, jitter):
+        halved = energy.with_terms(term.replace(weight=jnp.asarray(0.5)) for term in energy.terms)
+        return Hamiltonian.step(self, key, state, halved, jitter)
 
 
 def _log_normal(median, value):
@@ -127,7 +126,7 @@ def calibrate(setting, trials, target_ess=200):
 
 
 def calibrate_broken(trials, target_ess=200):
-    with mock.patch.object(driver, "choose_kernel", return_value=Overheated):
+    with mock.patch.object(choice, "choose_kernel", return_value=Overheated):
         return calibrate(Setting("hmc"), trials, target_ess) | {"method": "hmc, broken on purpose"}
 
 

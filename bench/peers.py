@@ -74,7 +74,9 @@ def blackjax_hmc(posterior, draws, seconds):
     preconditioner = structural(posterior.as_energy(), jnp.asarray(draws[0]))
 
     def position(latent):
-        return draws[0] + preconditioner.push(preconditioner.basis.encode(latent.reshape(preconditioner.basis.latent_shape)))
+        return draws[0] + preconditioner.push(
+            preconditioner.basis.encode(latent.reshape(preconditioner.basis.latent_shape))
+        )
 
     def log_density(latent):
         return posterior.log_density(position(latent))
@@ -90,7 +92,9 @@ def blackjax_hmc(posterior, draws, seconds):
         return state, key, info.acceptance_rate
 
     def start(x):
-        latent = preconditioner.basis.decode(preconditioner.basis.encode(x - draws[0]) / preconditioner.gain)
+        latent = preconditioner.basis.decode(
+            preconditioner.basis.encode(x - draws[0]) / preconditioner.gain
+        )
         return blackjax.hmc.init(latent.ravel(), log_density)
 
     state, key, step_size = start(draws[0]), jax.random.key(0), 0.005

@@ -23,10 +23,10 @@ if TYPE_CHECKING:
     from jaxinv.expressions.unknown import Unknown
     from jaxinv.model.posterior import Posterior
     from jaxinv.results.estimates import CMEstimate, MAPEstimate, MisfitWarning
+    from jaxinv.results.loading import load
     from jaxinv.statistics.summaries import ConvergenceWarning
-    from jaxinv.storage.estimates import load
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Names load on first use, so that the command line's help needs no JAX.
 _HOMES = {
@@ -40,7 +40,7 @@ _HOMES = {
     "Variable": "expressions.algebra",
     "apply": "expressions.algebra",
     "cm_estimate": "estimators",
-    "load": "storage.estimates",
+    "load": "results.loading",
     "map_estimate": "estimators",
 }
 __all__ = [

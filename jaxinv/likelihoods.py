@@ -119,7 +119,9 @@ class StudentT(_Robust):
         if not is_expression(self.df):
             return super().normalisers(shape)
         counts = self.counts if self.df.shape else self.counts.sum()
-        height = Term(potentials.Negative(), apply(_student_log_height, self.df), weight=1.0 * counts)
+        height = Term(
+            potentials.Negative(), apply(_student_log_height, self.df), weight=1.0 * counts
+        )
         return (*super().normalisers(shape), height)
 
     def _draw(self, key: Array, output: Array) -> Array:

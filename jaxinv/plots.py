@@ -3,7 +3,7 @@
 import io
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import matplotlib
 import matplotlib.pyplot as plt
@@ -14,8 +14,7 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-if TYPE_CHECKING:
-    from jaxinv.results.estimates import CMEstimate
+from jaxinv.statistics.summaries import Summary
 
 _MISSING = "#c9a9d9"
 _MOST_COLUMNS = 4
@@ -116,10 +115,10 @@ def panels(images: Mapping[str, Any], *, shared: Sequence[str] = ()) -> Figure:
     return figure
 
 
-def _figure_of(cm: "CMEstimate", count: int) -> tuple[Figure, list[Axes]]:
+def _figure_of(converged: bool, count: int) -> tuple[Figure, list[Axes]]:
     """A figure that `pyplot.show()` shows, and that owns up to a run that has not converged."""
     figure = plt.figure(layout="constrained", FigureClass=_Figure)
-    if not cm.converged:
+    if not converged:
         figure.suptitle("Not converged", color="tab:red")
     return figure, _grid(figure, count)
 
@@ -132,7 +131,9 @@ def _looks_alike(data: np.ndarray, mean: np.ndarray) -> bool:
     return np.ptp(_limits(data, mean)) <= 3 * min(spans)
 
 
-def _band(axes: Axes, mean: np.ndarray, lower: np.ndarray, upper: np.ndarray, label: str) -> None:
+def _band(
+    axes: Axes, mean: np.ndarray, lower: np.ndarray, upper: np.ndarray, label: str, name: str
+) -> None:
     index = np.arange(mean.size)
     if mean.size <= _MOST_ERROR_BARS:
         axes.vlines(index, lower, upper, alpha=0.4, linewidth=4, label=label)
@@ -141,7 +142,9 @@ def _band(axes: Axes, mean: np.ndarray, lower: np.ndarray, upper: np.ndarray, la
         axes.fill_between(index, lower, upper, alpha=0.3, linewidth=0, label=label)
         axes.plot(index, mean, label="mean")
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
-    axes.set(xlabel="index", ylabel="x", title="Conditional mean")
+    axes.set(xlabel="index", title="Conditional mean")
+    axes.set_ylabel(name, parse_math=False)
+    axes.legend()
 
 
 def _shown_data(data: np.ndarray) -> tuple[str, np.ndarray]:
@@ -151,30 +154,47 @@ def _shown_data(data: np.ndarray) -> tuple[str, np.ndarray]:
         return _flattened("Data (log₁₀ magnitude)", np.log10(np.abs(data)))
 
 
-def estimate(cm: "CMEstimate", level: float) -> Figure:
-    """The data, the mean, and its credible intervals."""
-    lower, upper = cm.interval(level)
-    label = f"{100 * level:g}% interval"
-    alike = cm.data is not None and _looks_alike(cm.data, cm.mean)
-    data = [] if cm.data is None else [_shown_data(cm.data)]
-    if max(cm.mean.shape) == cm.mean.size and not np.iscomplexobj(cm.mean):
-        overlaid = alike and data[0][1].size == cm.mean.size
-        figure, axes = _figure_of(cm, 1 if overlaid else 1 + len(data))
+def _is_line(summary: Summary) -> bool:
+    mean = summary.mean
+    return max(mean.shape, default=1) == mean.size and not np.iscomplexobj(mean)
+
+
+def _titled(title: str, name: str, summaries: Mapping[str, Summary]) -> str:
+    return (
+        title
+        if list(summaries) == ["x"]
+        else f"{name}: {title[0].lower()}{title[1:]}".replace("r-hat", "R-hat")
+    )
+
+
+def estimate(
+    summaries: Mapping[str, Summary], data: np.ndarray | None, level: float, converged: bool
+) -> Figure:
+    """The data, and the mean and the credible intervals of each variable."""
+    label, first = f"{100 * level:g}% interval", next(iter(summaries.values()))
+    alike = data is not None and _looks_alike(data, first.mean)
+    shown = [] if data is None else [_shown_data(data)]
+    overlaid = alike and _is_line(first) and shown[0][1].size == first.mean.size
+    count = sum(2 - _is_line(summary) for summary in summaries.values()) + len(shown) - overlaid
+    figure, grid = _figure_of(converged, count)
+    axes, limits = iter(grid), None
+    if _is_line(first):
         figure.set_figwidth(figure.get_figwidth() + 3)
-        _band(axes[-1], cm.mean.ravel(), lower.ravel(), upper.ravel(), label)
-        if overlaid:
-            axes[0].plot(data[0][1].ravel(), ".", color="0.4", markersize=3, label="data")
-        elif data:
-            _show(axes[0], *data[0])
-        axes[-1].legend()
-        return figure
-    figure, axes = _figure_of(cm, 2 + len(data))
-    pictures = [*data, _flattened("Mean", cm.mean)]
-    limits = _limits(*(array for _, array in pictures)) if alike else None
-    for panel, picture in zip(axes, pictures, strict=False):
-        _show(panel, *picture, limits)
-    title, width = _flattened(f"Width of {label}", np.abs(upper - lower))
-    _show(axes[-1], title, width.mean(-1) if _is_rgb(width) else width, colours="viridis")
+    elif alike:
+        limits = _limits(shown[0][1], _flattened("", first.mean)[1])
+    if overlaid:
+        grid[0].plot(shown[0][1].ravel(), ".", color="0.4", markersize=3, label="data")
+    elif shown:
+        _show(next(axes), *shown[0], limits)
+    for name, summary in summaries.items():
+        lower, upper = summary.interval(level)
+        if _is_line(summary):
+            _band(next(axes), summary.mean.ravel(), lower.ravel(), upper.ravel(), label, name)
+            continue
+        mean = _flattened(_titled("Mean", name, summaries), summary.mean)
+        _show(next(axes), *mean, limits if summary is first else None)
+        title, width = _flattened(_titled(f"Width of {label}", name, summaries), abs(upper - lower))
+        _show(next(axes), title, width.mean(-1) if _is_rgb(width) else width, colours="viridis")
     return figure
 
 
@@ -183,17 +203,20 @@ def _element(name: str, flat: int, shape: tuple[int, ...]) -> str:
     return f"{name}[{index}]" if index else name
 
 
-def traces(cm: "CMEstimate") -> Figure:
-    """The chains of the slowest and of a typical unknown, and of what else was tracked."""
-    if not cm.chains.size:
+def traces(summaries: Mapping[str, Summary], region: np.ndarray, converged: bool) -> Figure:
+    """The chains of the first quantity's slowest and typical element, and the others' slowest."""
+    (name, first), *others = summaries.items()
+    if not first.chains.size:
         raise ValueError("A trace needs kept draws: run `cm_estimate` with a larger `keep`.")
-    judged = np.flatnonzero(cm.region)
-    by_speed = judged[np.argsort(cm.ess.ravel()[judged])]
-    typical = by_speed[len(by_speed) // 2]
-    rows: list[tuple[str, Any, Any]] = [("Slowest: x", cm, by_speed[0]), ("Median: x", cm, typical)]
-    rows += [(name, s, s.slowest) for name, s in cm.tracked.items() if s.chains.size]
+    judged = np.flatnonzero(region | ~region.any())
+    by_speed = judged[np.argsort(first.ess.ravel()[judged])]
+    rows: list[tuple[str, Any, Any]] = [
+        (f"Slowest: {name}", first, by_speed[0]),
+        (f"Median: {name}", first, by_speed[len(by_speed) // 2]),
+    ]
+    rows += [(name, s, s.slowest) for name, s in others if s.chains.size]
     rows = rows[:_MOST_TRACES]
-    figure, grid = _figure_of(cm, len(rows))
+    figure, grid = _figure_of(converged, len(rows))
     for axes, (name, summary, flat) in zip(grid, rows, strict=True):
         chains = summary.chains.reshape(*summary.chains.shape[:2], -1)[..., flat]
         axes.plot(chains.real.T, linewidth=0.7, alpha=0.8)
@@ -204,19 +227,26 @@ def traces(cm: "CMEstimate") -> Figure:
     return figure
 
 
-def mixing(cm: "CMEstimate") -> Figure:
+def mixing(summaries: Mapping[str, Summary], converged: bool) -> Figure:
     """Maps of the effective sample size and of R-hat."""
-    figure, grid = _figure_of(cm, 2)
-    maps = ("Effective sample size", cm.ess, np.min), ("R-hat", cm.rhat, np.max)
+    maps = [
+        (_titled(title, name, summaries), values, worst)
+        for name, s in summaries.items()
+        for title, values, worst in (
+            ("Effective sample size", s.ess, np.min),
+            ("R-hat", s.rhat, np.max),
+        )
+    ]
+    figure, grid = _figure_of(converged, len(maps))
     for axes, (name, values, worst) in zip(grid, maps, strict=True):
         title, shown = _flattened(f"{name}: infinite" if np.isinf(values).all() else name, values)
         _show(axes, title, worst(shown, -1) if _is_rgb(shown) else shown, colours="viridis")
     return figure
 
 
-def residuals(cm: "CMEstimate", at_mean: np.ndarray, at_draw: np.ndarray | None) -> Figure:
+def residuals(at_mean: np.ndarray, at_draw: np.ndarray | None, converged: bool) -> Figure:
     """Standardised residuals: where the mean misfits, and whether a draw's look like the noise."""
-    figure, grid = _figure_of(cm, 1 if at_draw is None else 2)
+    figure, grid = _figure_of(converged, 1 if at_draw is None else 2)
     left, right = grid[0], grid[-1]
     title, shown = _flattened("Residuals of the mean", at_mean)
     shown = shown.sum(-1) / math.sqrt(3) if _is_rgb(shown) else shown

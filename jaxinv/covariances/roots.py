@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 
 import equinox as eqx
 import jax
@@ -98,6 +99,17 @@ class LowRankUpdate(_Endomorphism):
         return self.apply(y)
 
 
+def chebyshev_series(mapped: Callable[[Array], Array], coefficients: Array, x: Array) -> Array:
+    """Σ cₖ Tₖ(M) x by Clenshaw's recurrence, for a symmetric M with its spectrum in [−1, 1]."""
+
+    def clenshaw(pair: tuple[Array, Array], coefficient: Array) -> tuple[tuple, None]:
+        return (coefficient * x + 2 * mapped(pair[0]) - pair[1], pair[0]), None
+
+    start = coefficients[-1] * x, jnp.zeros_like(x)
+    (last, before), _ = jax.lax.scan(clenshaw, start, coefficients[-2:0:-1])
+    return coefficients[0] * x + mapped(last) - before
+
+
 class Chebyshev(_Endomorphism):
     """A Chebyshev series in a symmetric operator, whose spectrum lies within centre ± radius."""
 
@@ -110,12 +122,7 @@ class Chebyshev(_Endomorphism):
         def mapped(v: Array) -> Array:
             return (self.operator(v) - self.centre * v) / self.radius
 
-        def clenshaw(pair: tuple[Array, Array], coefficient: Array) -> tuple[tuple, None]:
-            return (coefficient * x + 2 * mapped(pair[0]) - pair[1], pair[0]), None
-
-        zero = jnp.zeros_like(x)
-        (last, before), _ = jax.lax.scan(clenshaw, (zero, zero), self.coefficients[:0:-1])
-        return self.coefficients[0] * x + mapped(last) - before
+        return chebyshev_series(mapped, self.coefficients, x)
 
     def apply(self, x: Array) -> Array:
         return self._series(x)

@@ -136,6 +136,8 @@ def bayes_risk(
         raise ValueError(f"`trials` must be a whole number, at least 2, not {trials!r}.")
     if posterior.unknowns:
         raise ValueError("`posterior` has unknown parameters: fix them with `posterior.given`.")
+    if posterior.names_variables:
+        raise ValueError("`bayes_risk` is for a model of one array, written with operators.")
     if not all(isinstance(likelihood, Measurement) for likelihood in posterior.likelihoods):
         raise ValueError("`posterior` has a Custom likelihood, which cannot simulate data.")
     draw = truth or _prior_sampler(posterior)

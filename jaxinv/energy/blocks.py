@@ -1,16 +1,20 @@
 """Operators on an array that holds several blocks."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+from scipy.sparse import csr_array, hstack
 
 from jaxinv.energy.layout import Layout
 from jaxinv.operators import Operator
 from jaxinv.operators.base import Wrapper
+from jaxinv.operators.explicit import HostMatrix, stored_matrix
 from jaxinv.support.checks import Shape
 
 
@@ -65,6 +69,25 @@ class BlockRow(Operator):
     @property
     def pointwise(self) -> bool:
         return len(self.parts) == 1 and all(part.pointwise for part in self.parts.values())
+
+    def absolute(self) -> Operator | None:
+        parts = {name: part.absolute() for name, part in self.parts.items()}
+        return None if any(A is None for A in parts.values()) else BlockRow(parts, self.layout)  # type: ignore[arg-type]
+
+    def stored_matrix(self) -> HostMatrix | None:
+        rows = math.prod(self.output_shape)
+        blocks = [
+            stored_matrix(self.parts[name]) if name in self.parts else csr_array((rows, size))
+            for name, size in zip(self.layout.names, self.layout.sizes, strict=True)
+        ]
+        return (
+            None
+            if any(block is None for block in blocks)
+            else hstack(list(map(csr_array, blocks)), "csr")
+        )
+
+    def reached(self, outputs: np.ndarray) -> np.ndarray:
+        return self.by_block(lambda part: part.reached(outputs), np) > 0
 
 
 def parts_by_block(operator: Operator, layout: Layout) -> dict[str, Operator]:

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from jaxinv import potentials
-from jaxinv.energy.terms import Shifted, Term, is_constraint
 from jaxinv.energy.blocks import BlockRow
+from jaxinv.energy.terms import Shifted, Term, is_constraint
 from jaxinv.expressions.algebra import Values, is_symbolic
 from jaxinv.operators import Identity, Operator
 from jaxinv.operators.base import extreme_gain
@@ -58,7 +58,11 @@ def _box(term: Term, support: tuple[Any, Any]) -> Term | None:
 def _normalised(term: Term) -> Term:
     """With the units of the operator moved into the scale."""
     operator, gain = term.operator.normalised()
-    if is_black_box(operator) and not isinstance(operator, BlockRow) and not term.potential.black_box:
+    if (
+        is_black_box(operator)
+        and not isinstance(operator, BlockRow)
+        and not term.potential.black_box
+    ):
         if operator.linear:
             noise = probe(np.random.default_rng(0), operator.input_shape)
             own = extreme_gain(float(np.abs(applied(operator, noise)).max()))

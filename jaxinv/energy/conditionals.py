@@ -46,7 +46,9 @@ def is_local(energy: Energy, alone: bool = True) -> bool:
     """Whether the energy is a sum of pieces that each touch a few elements."""
     if not energy.layout.single:  # the other blocks then add an offset to each output
         return all(is_local(energy.conditional([name]), False) for name in energy.layout.names)
-    has_stencils = all(jax.eval_shape(functools.partial(_usable_taps, alone), term) for term in energy.terms)
+    has_stencils = all(
+        jax.eval_shape(functools.partial(_usable_taps, alone), term) for term in energy.terms
+    )
     return has_stencils and bool(colouring(energy).max() < _MOST_COLOURS)
 
 
@@ -103,9 +105,7 @@ def pieces(energy: Energy, x: Array) -> list[Piece]:
     return [_piece(term, tap) for term in energy.terms for tap in _stencil(term, x) or ()]
 
 
-def block_by_block(
-    update: Callable[..., Array], energy: Energy, x: Array, *arrays: Any
-) -> Array:
+def block_by_block(update: Callable[..., Array], energy: Energy, x: Array, *arrays: Any) -> Array:
     """x after `update(number, conditional energy, block, *parts of arrays)` of each in turn."""
     layout = energy.layout
     for number, name in enumerate(layout.names):

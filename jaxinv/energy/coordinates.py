@@ -14,10 +14,10 @@ import numpy as np
 from jax import Array
 
 from jaxinv import potentials
-from jaxinv.energy.canonical import canonical, output_slopes, typical_slope
-from jaxinv.energy.terms import Energy, Shifted, Term, is_bound, is_constraint
 from jaxinv.energy.blocks import BlockRow
+from jaxinv.energy.canonical import canonical, output_slopes, typical_slope
 from jaxinv.energy.parameters import Parameters
+from jaxinv.energy.terms import Energy, Shifted, Term, is_bound, is_constraint
 from jaxinv.expressions.algebra import Applied, given, is_symbolic
 from jaxinv.operators import Operator
 from jaxinv.operators.base import power_of_two
@@ -179,7 +179,9 @@ class Standardised:
         return self.exact.layout.join(self.units.values(), np)
 
     def _placed(self, energy: Energy) -> Energy:
-        return jax.tree.map(placed, energy.with_terms(_in_coordinates(t, self) for t in energy.terms))
+        return jax.tree.map(
+            placed, energy.with_terms(_in_coordinates(t, self) for t in energy.terms)
+        )
 
     @functools.cached_property
     def energy(self) -> Energy:

@@ -91,7 +91,9 @@ class Parameters(eqx.Module):
         return {name: c.value(self._split(t)[name]) for name, c in self._named()}
 
     def in_users_units(self, values: Values) -> dict[str, Array]:
-        return {n: values[n] * (c.start if isinstance(c, Positive) else 1) for n, c in self._named()}
+        return {
+            n: values[n] * (c.start if isinstance(c, Positive) else 1) for n, c in self._named()
+        }
 
     def _own_energies(self, t: Array) -> list[Array]:
         return [c.energies(self._split(t)[name]) for name, c in self._named()]

@@ -40,11 +40,8 @@ def counted_outputs(term: Term) -> np.ndarray:
 
 def host_bounds(energy: Energy) -> tuple[np.ndarray, np.ndarray]:
     """Where x is bounded below, and where above."""
-    below, above = np.zeros((2, *energy.shape), bool)
-    for term in filter(is_bound, energy.terms):
-        lower, upper = map(np.asarray, term.potential.support)  # type: ignore[arg-type]
-        below, above = below | np.isfinite(lower), above | np.isfinite(upper)
-    return below, above
+    lower, upper = (np.broadcast_to(np.isfinite(end), energy.shape) for end in energy.bounds(np))
+    return lower, upper
 
 
 def unseen(terms: Iterable[Term], candidates: np.ndarray) -> np.ndarray:
@@ -147,6 +144,34 @@ def _has_blind_frequency(terms: tuple[Term, ...]) -> bool:
 
 def _open_direction(energy: Energy) -> str | None:
     """Words for a change of x that no term notices, if one is found."""
+    layout = energy.layout
+    for name in layout.names:
+        if direction := _open_in_block(energy.conditional([name]), name):
+            return direction
+    if layout.single or not energy.linear:
+        return None
+    terms, (below, above) = energy.without(is_bound).terms, host_bounds(energy)
+    levels = np.stack([layout.join(unit, np) for unit in np.eye(len(layout.names))], 1)
+    names = " and ".join(layout.names)
+    if _is_open(terms, levels, below, above):
+        return f"a constant that is moved between {names}"
+    return _open_pattern(energy, names)
+
+
+def _open_pattern(energy: Energy, name: str) -> str | None:
+    terms, (below, above) = energy.without(is_bound).terms, host_bounds(energy)
+    pattern = f"some patterns in {name} (there are too few independent data)"
+    if not (below | above).any():
+        rows = (counted_outputs(t).sum() * (1 + t.operator.complex_output) for t in terms)
+        if sum(rows) < energy.size or _has_blind_frequency(terms):
+            return pattern
+    if is_small(energy):
+        missed = exact_null_space(np.concatenate([counted_rows(term) for term in terms]))
+        return pattern if _escapes(missed, below, above) else None
+    return None
+
+
+def _open_in_block(energy: Energy, name: str) -> str | None:
     terms = energy.without(is_bound).terms
     if not all(term.operator.linear for term in terms):
         return None
@@ -159,30 +184,22 @@ def _open_direction(energy: Energy) -> str | None:
     if basis is not None and not basis.shape[1]:
         return None
     others = [term for term in terms if term is not source]
-    level = "a constant added to x"
+    level = f"a constant added to {name}"
     if basis is not None and basis.shape[1] == 1 and any(map(_sees_level, others)):
         return None
     if basis is not None and basis.shape[1] <= SMALL and math.prod(basis.shape) <= _MOST_ELEMENTS:
-        what = level if basis.shape[1] == 1 else "some constant or straight line added to x"
+        what = level if basis.shape[1] == 1 else f"some constant or straight line added to {name}"
         return what if _is_open(others, as_dense(basis), below, above) else None
     hidden = unseen(terms, ~(below & above))
     if hidden.any():
         first = tuple(np.argwhere(hidden)[0].tolist())
-        return f"{hidden.sum()} of the unknowns (the first is x{list(first)})"
+        return f"{hidden.sum()} of the unknowns (the first is {name}{list(first)})"
     if basis is not None:
         seen = basis.T @ ~unseen(others, ~(below & above)).ravel()
         return None if seen.all() else f"{level} on one connected part of the graph"
     if _is_open(terms, _flat(energy.size), below, above):
         return level
-    pattern = "some patterns in x (there are too few independent data)"
-    if not (below | above).any():
-        rows = (counted_outputs(t).sum() * (1 + t.operator.complex_output) for t in terms)
-        if sum(rows) < energy.size or _has_blind_frequency(terms):
-            return pattern
-    if is_small(energy):
-        missed = exact_null_space(np.concatenate([counted_rows(term) for term in terms]))
-        return pattern if _escapes(missed, below, above) else None
-    return None
+    return _open_pattern(energy, name)
 
 
 def _is_open(

@@ -17,7 +17,7 @@ from jaxinv.energy.layout import Layout
 from jaxinv.expressions.algebra import Monomial, Values, given, is_symbolic
 from jaxinv.linalg.fourier import fast_grid, to_fourier
 from jaxinv.operators import Function
-from jaxinv.operators.base import Operator, Wrapper, probed_spectrum
+from jaxinv.operators.base import Wrapper, probed_spectrum
 from jaxinv.potentials import Potential
 from jaxinv.support.checks import Shape
 from jaxinv.support.precision import working_dtype

@@ -3,7 +3,8 @@
 import dataclasses
 import functools
 import math
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from jaxinv import likelihoods
 from jaxinv.energy.coordinates import Standardised
 from jaxinv.energy.fitting import is_measured
+from jaxinv.energy.layout import Layout
 from jaxinv.energy.propriety import require_proper, require_proper_prior
 from jaxinv.energy.terms import Energy
 from jaxinv.gaussian.driver import centred_form
@@ -35,9 +37,9 @@ def _factorised(model: Standardised) -> tuple[Standardised, Form]:
 
 def _log_integral(model: Standardised, form: Form) -> float:
     """log ∫ exp(−energy) dx."""
-    energy = model.energy
+    energy = model.typical
     least = float(jax.jit(Energy.value)(energy, form.mean.reshape(energy.shape)))
-    volume = energy.size * (math.log(2 * math.pi) / 2 + math.log(model.unit))
+    volume = energy.size * (math.log(2 * math.pi) / 2 + np.log(model.unit).mean())
     return volume - form.log_determinant / 2 - least
 
 
@@ -51,20 +53,42 @@ def _log_normaliser(likelihood: Any) -> float:
     elif (log_determinant := likelihood.covariance.log_determinant) is None:
         raise ValueError("The evidence needs the determinant of `covariance`: give it as a matrix.")
     parts = 1 + likelihood.operator.complex_output
-    return (likelihood.count * math.log(2 * math.pi) + parts * float(log_determinant)) / 2
+    return (likelihood.counts.sum() * math.log(2 * math.pi) + parts * float(log_determinant)) / 2
+
+
+class Marginal(NamedTuple):
+    mean: np.ndarray
+    std: np.ndarray
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class ClosedForm:
-    """A Gaussian posterior, in float64. A complex unknown has its two parts stacked first."""
+    """A Gaussian posterior, in float64. A complex variable has its two parts stacked first.
+
+    `form[name]` has the `mean` and `std` of each variable; its own are those of the first.
+    """
 
     _posterior: Posterior
     _model: Standardised
     _form: Form
 
     @property
-    def _energy(self) -> Energy:
-        return self._model.energy
+    def _layout(self) -> Layout:
+        return self._model.exact.layout
+
+    def _by_name(self, flat: np.ndarray) -> dict[str, np.ndarray]:
+        blocks, fields = (
+            self._layout.split(flat.reshape(self._layout.shape)),
+            self._posterior.fields,
+        )
+        return {name: b if fields[name].shape else b[..., 0] for name, b in blocks.items()}
+
+    def __getitem__(self, name: str) -> Marginal:
+        if name not in self._layout.names:
+            raise KeyError(f"The model has no `{name}`, only {list(self._layout.names)}.")
+        mean = self._model.to_x(self._form.mean.reshape(self._layout.shape))
+        std = self._model.unit * np.sqrt(self._form.variance)
+        return Marginal(self._by_name(mean)[name], self._by_name(std)[name])
 
     @property
     def method(self) -> str:
@@ -73,28 +97,37 @@ class ClosedForm:
 
     @property
     def mean(self) -> np.ndarray:
-        return self._model.to_x(self._form.mean.reshape(self._energy.shape))
+        return self[self._layout.names[0]].mean
 
     @property
     def std(self) -> np.ndarray:
-        return self._model.unit * np.sqrt(self._form.variance).reshape(self._energy.shape)
+        return self[self._layout.names[0]].std
+
+    def _times_covariance(self, rows: np.ndarray) -> np.ndarray:
+        return self._model.unit * self._form.times_covariance(self._model.unit * rows)
 
     @functools.cached_property
     def covariance(self) -> np.ndarray:
-        """The matrix over the flattened unknown."""
-        if self._energy.size > _LARGEST_COVARIANCE:
+        """The matrix over the flattened variables, in the order of `posterior.fields`."""
+        if self._model.exact.size > _LARGEST_COVARIANCE:
             raise ValueError(
                 f"`covariance` is limited to {_LARGEST_COVARIANCE} unknowns. Use `covariance_with`."
             )
-        return self._model.unit**2 * self._form.times_covariance(np.eye(self._energy.size))
+        return self._times_covariance(np.eye(self._model.exact.size))
 
-    def covariance_with(self, weights: Any) -> np.ndarray:
-        """The covariance of each unknown with Σ weights · x; both are shaped like `mean`."""
-        weights = np.asarray(weights, float)
-        if weights.shape != self._energy.shape:
-            raise ValueError(f"`weights` has shape {weights.shape}, not {self._energy.shape}.")
-        products = self._form.times_covariance(weights.ravel())
-        return self._model.unit**2 * products.reshape(weights.shape)
+    def covariance_with(self, weights: Any) -> Any:
+        """The covariance of each element with Σ weights · x; both are shaped like `mean`.
+
+        Given weights by name, it answers by name.
+        """
+        first, blocks = self._layout.names[0], self._by_name(np.zeros(self._layout.shape))
+        for name, own in (weights if isinstance(weights, Mapping) else {first: weights}).items():
+            if np.shape(own) != (shape := self[name].mean.shape):
+                raise ValueError(f"`weights` has shape {np.shape(own)}, not {shape}.")
+            blocks[name] = np.asarray(own, float)
+        flat = np.concatenate(list(blocks.values()), axis=None)
+        products = self._by_name(self._times_covariance(flat))
+        return products if isinstance(weights, Mapping) else products[first]
 
     @functools.cached_property
     def log_evidence(self) -> float:

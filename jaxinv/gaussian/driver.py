@@ -3,9 +3,10 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -13,9 +14,11 @@ from jaxinv.energy.coordinates import MOST_ORIGINS, Standardised
 from jaxinv.gaussian.factorise import factorise
 from jaxinv.gaussian.forms import Form
 from jaxinv.gaussian.iterative import Solver, Unsolved
-from jaxinv.gaussian.tally import Tally
 from jaxinv.optimisation.driver import Minimum, recentred
+from jaxinv.sampling.batches import Moments
 from jaxinv.sampling.driver import Outcome, Request, Store, generator, in_coordinates
+from jaxinv.sampling.run import summary_of
+from jaxinv.sampling.streaming import Frame, Stream, framed
 from jaxinv.sampling.verdict import TRUSTED_ESS
 from jaxinv.statistics.marginals import Normal
 from jaxinv.statistics.summaries import Summary
@@ -23,6 +26,8 @@ from jaxinv.support.clock import Clock
 from jaxinv.support.precision import working_dtype
 
 METHOD = "gaussian"
+_ALL = ""
+"""The key of the draws themselves, which no name can be."""
 _BATCH_ELEMENTS = 2**18
 _BATCHES = 4, 256
 
@@ -60,7 +65,21 @@ def _iterated_mean(model: Standardised, start: Array, clock: Clock) -> tuple:
 
 @jax.jit
 def _evaluated(functions: dict[str, Callable], draws: Array) -> dict[str, Array]:
-    return {name: jax.vmap(f)(draws).astype(draws.dtype) for name, f in functions.items()}
+    return {
+        name: jax.vmap(f, (0, None))(draws, {}).astype(draws.dtype) for name, f in functions.items()
+    }
+
+
+@jax.jit(donate_argnums=1)
+def _streamed(frame: Frame, stream: Stream, values: Array, count: int) -> Stream:
+    return jax.lax.fori_loop(0, count, lambda i, s: s.added(values[i][None], frame, i), stream)
+
+
+@jax.jit
+def _empty_stream(values: Array) -> tuple[Frame, Stream]:
+    """Framed by these draws."""
+    unit = Frame(values[0], jnp.where(values.any(0), jnp.abs(values).max(0), 1))
+    return framed(unit, values, 0 * values[:1], 0 * values[:1], 0), Stream.empty(values[:1], 0)
 
 
 class _Progress(NamedTuple):
@@ -68,7 +87,8 @@ class _Progress(NamedTuple):
 
     draws: int
     squares: np.ndarray
-    tallies: dict[str, Tally]
+    streams: dict[str, tuple[Frame, Stream]]
+    """Of the tracked functions."""
     kept: dict[str, np.ndarray]
 
 
@@ -76,23 +96,24 @@ class _Draws:
     """Takes independent draws in batches, each seeded by its number so that runs can resume."""
 
     def __init__(self, mean: np.ndarray, key: Array, request: Request) -> None:
-        self.mean, self.request = mean, request
+        self.mean, self.functions = mean, request.functions
         self.seed = int(generator(key).integers(2**63))
         self.batch = int(np.clip(_BATCH_ELEMENTS // mean.size, *_BATCHES))
         at_mean = self._values(np.zeros((self.batch, *mean.shape), mean.dtype))
         self.state = _Progress(
             0,
             np.zeros(mean.shape),
-            {name: Tally.framed_by(at_mean[name]) for name in request.functions},
+            {name: _empty_stream(at_mean[name]) for name in self.functions},
             {name: np.empty((request.keep, *v.shape[1:]), v.dtype) for name, v in at_mean.items()},
         )
 
-    def _values(self, deviations: np.ndarray) -> dict[str, np.ndarray]:
-        draws, functions = self.mean + deviations, self.request.functions
-        if not functions:
-            return {"x": draws}
-        tracked = _evaluated(functions, np.resize(draws, (self.batch, *self.mean.shape)))
-        return {"x": draws} | {name: np.asarray(v)[: len(draws)] for name, v in tracked.items()}
+    def _values(self, deviations: np.ndarray) -> dict[str, Any]:
+        """The functions' are repeated to fill a batch, so that one program serves."""
+        draws = self.mean + deviations
+        if not self.functions:
+            return {_ALL: draws}
+        whole = np.resize(draws, (self.batch, *self.mean.shape))
+        return {_ALL: draws} | _evaluated(self.functions, whole)
 
     def snapshot(self) -> _Progress:
         return self.state._replace(kept={name: self.kept(name) for name in self.state.kept})
@@ -110,20 +131,24 @@ class _Draws:
         return np.random.default_rng([self.seed, self.state.draws])
 
     def add(self, deviations: np.ndarray) -> None:
-        count, squares, tallies, kept = self.state
+        count, squares, streams, kept = self.state
         deviations = deviations.reshape(-1, *self.mean.shape).astype(self.mean.dtype)
-        values = self._values(deviations)
+        values, added = self._values(deviations), len(deviations)
         if not count:
-            tallies = {name: Tally.framed_by(values[name]) for name in tallies}
+            streams = {name: _empty_stream(values[name]) for name in streams}
         for name, slots in kept.items():
-            free = slots[count : count + len(deviations)]
-            free[:] = values[name][: len(free)]
-        self.state = _Progress(
-            count + len(deviations),
-            squares + np.square(deviations).sum(0),
-            {name: tally.added(values[name]) for name, tally in tallies.items()},
-            kept,
-        )
+            free = slots[count : count + added]
+            free[:] = np.asarray(values[name])[: len(free)]
+        streams = {n: (f, _streamed(f, s, values[n], added)) for n, (f, s) in streams.items()}
+        self.state = _Progress(count + added, squares + np.square(deviations).sum(0), streams, kept)
+
+    def tracked(self, name: str) -> Summary:
+        count, (frame, stream) = self.state.draws, jax.device_get(self.state.streams[name])
+        mean = stream.sums[0] / count
+        variance = np.maximum(stream.squares - count * mean**2, 0) / max(count - 1, 1)
+        found = Moments(mean, variance, np.full_like(mean, count), np.ones_like(mean))
+        ends, kept = (stream.least[None], stream.most[None]), self.kept(name)[None, :, None]
+        return summary_of(frame, found, stream.counts, *ends, kept, count)
 
 
 def _solved_draws(solver: Solver, rng: np.random.Generator, count: int) -> np.ndarray:
@@ -172,11 +197,13 @@ def sample_gaussian(
     std = np.sqrt(variance).reshape(mean.shape).astype(mean.dtype)
     ess = np.full_like(mean, count if form is None else np.inf)
     mcse = np.full_like(mean, 0 if count or form else np.nan)
-    x = Summary(mean, std, mcse, ess, np.ones_like(mean), Normal(mean, std), draws.kept("x")[None])
-    tracked = {
-        name: t.summary(draws.kept(name)) for name, t in draws.state.tallies.items() if count
+    arrays = map(model.exact.layout.split, (mean, std, mcse, ess, draws.kept(_ALL)[None]))
+    summaries = {
+        name: Summary(mean, std, mcse, ess, np.ones_like(mean), Normal(mean, std), kept)
+        for name, mean, std, mcse, ess, kept in zip(
+            model.exact.layout.names, *(blocks.values() for blocks in arrays), strict=True
+        )
     }
+    summaries |= {name: draws.tracked(name) for name in request.functions if count}
     diagnostics = {"draws": count} | ({} if form else {"iterations": solver.iterations})
-    return Outcome(
-        model, {"x": x} | tracked, METHOD, failure, {k: float(v) for k, v in diagnostics.items()}
-    )
+    return Outcome(model, summaries, METHOD, failure, {k: float(v) for k, v in diagnostics.items()})

@@ -9,6 +9,7 @@ from jax import Array
 
 from jaxinv.energy.propriety import counted, counted_outputs
 from jaxinv.energy.terms import Energy, Term
+from jaxinv.expressions.algebra import is_symbolic
 from jaxinv.gaussian.forms import Conditioned, Dense, Form, Independent, RandomWalk, Stationary
 from jaxinv.operators import Differences
 from jaxinv.operators.explicit import HostMatrix, as_dense, host_matrix
@@ -22,7 +23,7 @@ _MOST_CANCELLATION = 1e11
 
 
 def is_gaussian(energy: Energy) -> bool:
-    return not energy.unknowns and all(term.quadratic for term in energy.terms)
+    return not is_symbolic(energy) and all(term.quadratic for term in energy.terms)
 
 
 def _outputs(term: Term) -> int:

@@ -15,8 +15,8 @@ from jax import Array
 from jaxinv.energy.terms import Energy, total
 from jaxinv.operators.base import white_noise
 from jaxinv.optimisation.common import estimated_error, windows
-from jaxinv.preconditioners.structural import structural
 from jaxinv.preconditioners.preconditioner import Preconditioner
+from jaxinv.preconditioners.structural import structural
 from jaxinv.support.clock import Clock
 
 _MEAN_ERROR = 1e-4

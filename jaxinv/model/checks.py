@@ -52,7 +52,9 @@ def _scales_about_zero(prior: PriorOn) -> bool:
 
 
 def _adds(expression: Any) -> bool:
-    return isinstance(expression, Sum) or (isinstance(expression, Monomial) and _adds(expression.base))
+    return isinstance(expression, Sum) or (
+        isinstance(expression, Monomial) and _adds(expression.base)
+    )
 
 
 def require_normalised(priors: Sequence[PriorOn]) -> None:

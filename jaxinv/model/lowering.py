@@ -19,9 +19,9 @@ from jaxinv.energy.terms import Energy, Term
 from jaxinv.expressions import algebra
 from jaxinv.expressions.algebra import Expression, Variable, is_expression, is_symbol, symbols
 from jaxinv.operators import Identity, Operator
-from jaxinv.operators.algebra import Broadcast
 from jaxinv.operators.base import Wrapper
 from jaxinv.operators.parts import OnParts, from_parts
+from jaxinv.operators.pointwise import Broadcast
 from jaxinv.support.checks import Shape
 
 Fields = Mapping[str, Variable]
@@ -202,7 +202,11 @@ def _lowered(term: Term, fields: Fields, layout: Layout) -> Term:
         return term.replace(operator=_Evaluated(expression, layout))
     parts = {name: _on_block(part, fields[name]) for name, part in form.parts.items()}
     operator = BlockRow.of(parts, layout)
-    if form.offset is not None and algebra.holds_complex(form.offset) and not operator.complex_output:
+    if (
+        form.offset is not None
+        and algebra.holds_complex(form.offset)
+        and not operator.complex_output
+    ):
         return term.replace(operator=_Evaluated(expression, layout))
     term = term.replace(operator=operator)
     return term if form.offset is None else term.shifted_by(form.offset)

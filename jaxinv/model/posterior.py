@@ -122,7 +122,9 @@ class Posterior(Factor):
         x = _unnamed(list(self.likelihoods))
         return [
             term.replace(
-                operator=term.operator if is_expression(term.operator) else Applied(term.operator, x),
+                operator=term.operator
+                if is_expression(term.operator)
+                else Applied(term.operator, x),
                 likelihood=index,
             )
             for index, factor in enumerate(self.likelihoods)
@@ -190,10 +192,15 @@ class Posterior(Factor):
         terms, fields = self.terms(), self.fields
         own = [t for t in terms if not variables(t.operator).keys() & fields.keys()]
         coordinates: dict[str, Any] = {
-            u.label: Positive(u, starts[u.label]) if u.label in starts else typical.positive_coordinate(u)
+            u.label: Positive(u, starts[u.label])
+            if u.label in starts
+            else typical.positive_coordinate(u)
             for u in self.unknowns
         }
-        relative = {u.label: coordinates[u.label].start * u.replace(prior=None, typical=None) for u in self.unknowns}
+        relative = {
+            u.label: coordinates[u.label].start * u.replace(prior=None, typical=None)
+            for u in self.unknowns
+        }
         for name, variable in variables(terms).items():
             if name not in fields:
                 coordinates[name] = typical.confined_coordinate(variable, own, starts.get(name))

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxinv.energy.terms import Term
@@ -47,8 +48,8 @@ def _common_factor(terms: tuple[Term, ...]) -> Any:
     scales = [term.scale * 1.0 for term in terms]
     if not all(isinstance(s, Monomial) and not s.base.shape for s in scales):
         return None
-    same = all(s.base is scales[0].base and s.exponent == scales[0].exponent for s in scales)
-    return scales[0] if same else None
+    factors = [(jax.tree.structure(s.base), s.exponent) for s in scales]
+    return scales[0] if all(factor == factors[0] for factor in factors) else None
 
 
 def scale_normalisers(terms: tuple[Term, ...], find_rank: Any) -> tuple[Term, ...]:
@@ -152,8 +153,12 @@ class PriorOn(Factor):
         else:
             terms = self.prior.terms(shape)
             plain = len(terms) == 1 and not is_expression(terms[0].operator)
-            found = scale_normalisers(terms, lambda: (terms[0].operator @ B).rank if plain else None)
+            found = scale_normalisers(
+                terms, lambda: (terms[0].operator @ B).rank if plain else None
+            )
             if variables(self.expression)[pivot].complex != self.expression.is_complex:
                 raise unknown_normaliser(self.prior, "Give it a value.")
         parts = 1 + self.expression.is_complex
-        return tuple(t.replace(weight=parts * (1.0 if t.weight is None else t.weight)) for t in found)
+        return tuple(
+            t.replace(weight=parts * (1.0 if t.weight is None else t.weight)) for t in found
+        )

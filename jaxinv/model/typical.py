@@ -11,7 +11,15 @@ from jaxinv.energy.fitting import data_spread, least_squares, variable_spread
 from jaxinv.energy.parameters import Confined, Positive
 from jaxinv.energy.terms import Energy, Term, is_constraint
 from jaxinv.energy.walls import SoftWalls
-from jaxinv.expressions.algebra import Applied, Monomial, Variable, given, is_expression, is_symbolic, symbols
+from jaxinv.expressions.algebra import (
+    Applied,
+    Monomial,
+    Variable,
+    given,
+    is_expression,
+    is_symbolic,
+    symbols,
+)
 from jaxinv.expressions.unknown import DEFAULT_LOG_SD, Unknown
 from jaxinv.model.factor import UNNAMED
 from jaxinv.model.likelihood import Measurement

@@ -14,9 +14,9 @@ from jaxinv.energy.coordinates import MOST_ORIGINS, Standardised, result_dtype
 from jaxinv.energy.memory import require_memory, working_values
 from jaxinv.energy.terms import Energy, is_bound, is_constraint, total
 from jaxinv.energy.widths import is_even, precisions, uneven_scales, wall_precision
-from jaxinv.optimisation.problems import has_dual
 from jaxinv.optimisation.common import Iterate
 from jaxinv.optimisation.first_order import optax_iterates
+from jaxinv.optimisation.problems import has_dual
 from jaxinv.optimisation.quasi_newton import (
     multiplier_iterates,
     needs_envelope,

@@ -13,7 +13,6 @@ import numpy as np
 from jax import Array
 
 from jaxinv.energy.terms import Energy, Term, is_bound, total
-from jaxinv.linalg.fourier import from_fourier, to_fourier
 from jaxinv.preconditioners.bases import floored
 from jaxinv.preconditioners.structural import fourier_basis, fourier_spectrum
 from jaxinv.support.precision import in_float64
@@ -95,7 +94,9 @@ def _gap(energy: Energy, x: Array, found: tuple[Array | None, ...]) -> Array:
 
     gap = jnp.nanmin(jax.lax.scan(improve, duals, length=_ROUNDS)[1])
     for k, term in enumerate(energy.terms):
-        if is_bound(term) and energy.layout.single:  # a finite box can take up the whole imbalance by itself
+        if (
+            is_bound(term) and energy.layout.single
+        ):  # a finite box can take up the whole imbalance by itself
             absorbed = (*duals[:k], duals[k] - _pull(energy, duals), *duals[k + 1 :])
             gap = jnp.fmin(gap, _bound(energy, outputs, absorbed))
     return gap

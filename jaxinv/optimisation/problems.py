@@ -1,6 +1,5 @@
 """Sorts an energy's terms for the splitting method, in a basis that suits them."""
 
-import functools
 from collections.abc import Callable, Iterable
 
 import equinox as eqx
@@ -10,19 +9,28 @@ import numpy as np
 import scipy.linalg
 from jax import Array
 
+from jaxinv.energy.blocks import parts_by_block
 from jaxinv.energy.terms import Energy, Term, total
-from jaxinv.linalg.cosines import cosine_spectrum, from_cosines, to_cosines
+from jaxinv.linalg.cosines import cosine_spectrum
 from jaxinv.linalg.eigenvalues import eigenvalue_bound
-from jaxinv.linalg.fourier import from_fourier, to_fourier
 from jaxinv.operators import Diagonal, Operator
 from jaxinv.operators.explicit import stored_matrix
-from jaxinv.operators.general import matmul
 from jaxinv.operators.linearity import adjoint_applied, applied
 from jaxinv.potentials import Square
-from jaxinv.energy.blocks import parts_by_block
-from jaxinv.preconditioners.bases import Basis, BlockBasis, CosineBasis, DenseBasis, PixelBasis, floored
-from jaxinv.preconditioners.structural import fourier_basis, fourier_spectrum, is_small, weighted_jacobian
-from jaxinv.support.checks import Shape
+from jaxinv.preconditioners.bases import (
+    Basis,
+    BlockBasis,
+    CosineBasis,
+    DenseBasis,
+    PixelBasis,
+    floored,
+)
+from jaxinv.preconditioners.structural import (
+    fourier_basis,
+    fourier_spectrum,
+    is_small,
+    weighted_jacobian,
+)
 from jaxinv.support.pytree import replaced
 
 _LARGEST_DENSE = 1024

@@ -58,7 +58,9 @@ def _relax(energy: Energy, x: Array, widths: Array | None) -> Energy:
             return term
         curvature = term.potential.curvature
         if is_constraint(term):
-            curvature = confining_curvature(energy, term, x) / jnp.mean(jnp.asarray(term.scale) ** 2)
+            curvature = confining_curvature(energy, term, x) / jnp.mean(
+                jnp.asarray(term.scale) ** 2
+            )
         step = 1 / jnp.mean(jnp.asarray(curvature))
         if widths is not None and is_bound(term):
             step = term.operator(widths) ** 2
@@ -201,7 +203,9 @@ def quasi_newton_iterates(energy: Energy, x: Array, clock: Clock) -> Iterator[It
     """L-BFGS for a smooth energy."""
     iterations = 0
     for turn, window in enumerate(windows(first=10)):
-        if turn == 0 or (energy.black_box and _is_due(turn)):  # such a preconditioner holds only near x
+        if turn == 0 or (
+            energy.black_box and _is_due(turn)
+        ):  # such a preconditioner holds only near x
             preconditioner = structural(energy, x)
             state = _start(energy, preconditioner, x)
         state = state._replace(gain=jnp.zeros(()))

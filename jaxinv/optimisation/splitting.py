@@ -15,8 +15,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxinv.energy.terms import Energy, Term, is_bound, is_constraint, total
+from jaxinv.energy.terms import Energy, Term, is_constraint, total
 from jaxinv.energy.widths import precisions
+from jaxinv.optimisation.common import Iterate, estimated_error, feasible, windows
 from jaxinv.optimisation.problems import (
     Problem,
     in_dense_basis,
@@ -24,7 +25,6 @@ from jaxinv.optimisation.problems import (
     in_pixel_basis,
     suits_dense_basis,
 )
-from jaxinv.optimisation.common import Iterate, estimated_error, feasible, windows
 from jaxinv.potentials import squared_modulus
 from jaxinv.preconditioners.bases import PixelBasis, floored
 from jaxinv.preconditioners.structural import confining_curvature, fourier_spectrum

@@ -7,7 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxinv.energy.conditionals import block_by_block, colouring, conditional_change, is_local, likely_moves, pieces
+from jaxinv.energy.conditionals import (
+    block_by_block,
+    colouring,
+    conditional_change,
+    is_local,
+    likely_moves,
+    pieces,
+)
 from jaxinv.energy.fitting import is_measured, least_squares
 from jaxinv.energy.terms import Energy, Term, is_bound, is_constraint
 from jaxinv.optimisation.common import feasible
@@ -52,7 +59,9 @@ def _trespass(term: Term, margin: float) -> Term:
     lower, upper = jnp.minimum(lower, upper), jnp.maximum(lower, upper)
     inset = jnp.minimum(margin, (upper - lower) / 4)
     potential = _Trespass(lower + inset, upper - inset)
-    return Term(potential, term.operator, offset=term.offset, weight=term.weight, variables=term.variables)
+    return Term(
+        potential, term.operator, offset=term.offset, weight=term.weight, variables=term.variables
+    )
 
 
 def _strictly_inside(energy: Energy) -> Array | None:

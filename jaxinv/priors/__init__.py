@@ -3,6 +3,7 @@
 from jaxinv.priors.base import Custom, Prior
 from jaxinv.priors.bounds import Box, Positive
 from jaxinv.priors.gaussian import Gaussian
+from jaxinv.priors.generalised import GeneralisedVariation
 from jaxinv.priors.markov import MarkovField
 from jaxinv.priors.penalties import L1, Cauchy, Smoothness, TotalVariation
 
@@ -12,6 +13,7 @@ __all__ = [
     "Cauchy",
     "Custom",
     "Gaussian",
+    "GeneralisedVariation",
     "MarkovField",
     "Positive",
     "Prior",

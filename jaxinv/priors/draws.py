@@ -13,7 +13,10 @@ from jaxinv import potentials
 from jaxinv.energy.coordinates import Standardised
 from jaxinv.energy.propriety import require_proper_prior
 from jaxinv.energy.terms import Energy, Term, is_bound
-from jaxinv.model.factor import Factor
+from jaxinv.expressions.algebra import Variable, symbols
+from jaxinv.model.factor import UNNAMED, Factor
+from jaxinv.model.lowering import lowered, variables
+from jaxinv.model.prior import PriorOn
 from jaxinv.optimisation.starts import default_start
 from jaxinv.sampling.driver import Request, sample
 from jaxinv.support.checks import Shape, has_tracers
@@ -27,13 +30,13 @@ _FORGETTING_ESS = 20
 
 def draw_from_prior(prior: Factor, key: Array, shape: Shape) -> Array:
     with jax.ensure_compile_time_eval():  # whatever is known now is examined now, even under jit
-        energy = Energy(prior.terms(shape), shape)
-        if energy.unknowns:
+        for symbol in symbols(prior):
             raise ValueError(
-                f"A prior cannot be drawn from while `{energy.unknowns[0].label}` is unknown. "
-                "Give it a value."
+                f"A prior cannot be drawn from while `{symbol.label}` is unknown. Give it a value."
             )
-        unscaled = Energy(tuple(t.replace(scale=1.0, offset=None) for t in energy.terms), shape)
+        terms = PriorOn(prior, Variable(UNNAMED, shape)).terms(shape)
+        energy = lowered(terms, variables(terms))
+        unscaled = energy.with_terms(t.replace(scale=1.0, offset=None) for t in energy.terms)
         if not has_tracers(unscaled):
             require_proper_prior(unscaled, "it cannot be drawn from")
         formula = _formula(energy)
@@ -95,4 +98,6 @@ def _end_of_chain(energy: Energy, key: Array) -> Array:
         raise ValueError(
             f"This prior may be improper: its Markov chain did not converge ({outcome.failure})."
         )
-    return jnp.asarray(outcome.model.to_x(outcome.summaries["x"].chains[0, -1]), working_dtype())
+    layout = energy.layout
+    z = layout.join((outcome.summaries[name].chains[0, -1] for name in layout.names), np)
+    return jnp.asarray(layout.split(outcome.model.to_x(z))[UNNAMED], working_dtype())

@@ -6,11 +6,9 @@ from typing import Any
 
 import equinox as eqx
 import numpy as np
-from jax import Array
 
 from jaxinv import potentials
 from jaxinv.energy.terms import Term
-from jaxinv.expressions.unknown import Unknown
 from jaxinv.operators import Differences, Identity, Operator
 from jaxinv.operators.differences import BOUNDARIES
 from jaxinv.priors.base import Prior, as_alpha

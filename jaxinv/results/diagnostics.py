@@ -1,6 +1,7 @@
 """Checks of the draws against the model, and of the model against the data."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +10,7 @@ import scipy.special
 from jax import Array
 
 from jaxinv.energy.terms import Energy
+from jaxinv.expressions.algebra import given, symbols
 from jaxinv.model.posterior import Posterior
 from jaxinv.results.residuals import Misfit, misfit, worst_patch
 from jaxinv.statistics.summaries import Summary, simultaneous_chains
@@ -30,12 +32,12 @@ def draws_needed(size: int, chains: int) -> int:
 
 @jax.jit
 def _evaluate(
-    energy: Energy, x: Array, origin: Array, given: dict[str, Array]
+    energy: Energy, x: Array, origin: Array, values: dict[str, Array]
 ) -> tuple[Array | None, dict[int, Misfit]]:
-    energy = energy.given(given)
+    energy = energy.given(values)
     # Integration by parts leaves a term of its own at a wall.
     virial = None if energy.extended_valued else jnp.mean((x - origin) * energy.gradient(x))
-    misfits = {term.likelihood: misfit(term, x) for term in energy.terms}
+    misfits = {term.likelihood: misfit(term, term.operator(x)) for term in energy.terms}
     return virial, {index: found for index, found in misfits.items() if found}  # type: ignore[misc]
 
 
@@ -79,11 +81,16 @@ def model_checks(energy: Energy, summaries: Mapping[str, Summary]) -> dict[str, 
     `virial` is E[(x − x₀)·∇U] / n, which is 1 for any fixed x₀, and `residual_rms` is the size
     of the standardised residuals. Each `_p` is the chance of a value so far from 1.
     """
-    names = [unknown.label for unknown in energy.unknowns]
-    if not all(summaries[name].chains.size for name in ["x", *names]):
+    layout = energy.layout
+    names = list(dict.fromkeys([*layout.names, *(symbol.label for symbol in symbols(energy))]))
+    if not all(summaries[name].chains.size for name in names):
         return {}
-    chains = simultaneous_chains({name: summaries[name] for name in ["x", *names]})
-    x = chains.pop("x")
+    chains = simultaneous_chains({name: summaries[name] for name in names})
+    x = (
+        np.concatenate([c.reshape(*c.shape[:2], -1) for c in map(chains.pop, layout.names)], -1)
+        if not layout.single
+        else chains.pop(layout.names[0])
+    )
     kept, size = x.shape[0] * x.shape[1], x[0, 0].size
     per_group = min(max(_ELEMENTS // (_GROUPS * size), 1), _MOST_PER_GROUP, kept // _GROUPS)
     count = _GROUPS * per_group or kept
@@ -94,8 +101,8 @@ def model_checks(energy: Energy, summaries: Mapping[str, Summary]) -> dict[str, 
     stride = -(-count // min(max(_ELEMENTS // size, 1), _MOST_RESIDUAL_DRAWS))
     virials, fits = [], []
     for k, pick in enumerate(picks):
-        given = {name: values[pick] for name, values in chains.items()}
-        virial, misfits = _evaluate(energy, x[pick], centres[k < count // 2], given)
+        values = {name: draws[pick] for name, draws in chains.items()}
+        virial, misfits = _evaluate(energy, x[pick], centres[k < count // 2], values)
         if virial is not None:
             virials.append(float(virial))
         if k % stride == 0:
@@ -104,12 +111,16 @@ def model_checks(energy: Energy, summaries: Mapping[str, Summary]) -> dict[str, 
     return {name: float(value) for name, value in checks.items()}
 
 
-def residuals(posterior: Posterior, x: np.ndarray, index: int) -> np.ndarray:
-    """The standardised residuals of x under one likelihood, whose parameters are all given."""
+def residuals(posterior: Posterior, values: dict[str, Any], index: int) -> np.ndarray:
+    """The standardised residuals under one likelihood, at these values of all the unknowns."""
     if index not in range(len(posterior.likelihoods)):
         raise ValueError(f"`likelihood` must be from 0 to {len(posterior.likelihoods) - 1}.")
-    term, *others = posterior.likelihoods[index].terms(posterior.shape)
-    found = None if others else jax.jit(misfit)(term.replace(likelihood=index), x)
+    term, *others = (term for term in posterior.terms() if term.likelihood == index)
+    term = given(
+        term,
+        {name: np.asarray(value, np.result_type(value, float)) for name, value in values.items()},
+    )
+    found = None if others else misfit(term, term.operator)
     if found is None:
         raise ValueError(f"Likelihood {index} states no data and noise, so it has no residuals.")
     return found.standardised()

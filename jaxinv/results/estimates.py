@@ -1,9 +1,10 @@
 """What the estimators return."""
 
+import abc
 import dataclasses
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, KeysView
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,31 +14,66 @@ from jaxinv.model.posterior import Posterior
 from jaxinv.results.diagnostics import residuals
 from jaxinv.results.report import Report, report
 from jaxinv.statistics.summaries import Summary, simultaneous_chains
+from jaxinv.storage import archive
+from jaxinv.storage.records import record
+from jaxinv.storage.summaries import packed
 from jaxinv.support.environment import current_environment
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+KIND = "estimate"
+PLAIN_FIELDS = (
+    *("method", "converged", "message", "region", "data"),
+    *("diagnostics", "settings", "environment"),
+)
+
+
 class MisfitWarning(UserWarning):
     """The model does not explain the data, as a whole or in one place."""
 
 
+class _ByName(abc.ABC):
+    """`result[name]`, and `dict(result)`."""
+
+    @property
+    @abc.abstractmethod
+    def _entries(self) -> dict[str, Any]: ...
+
+    def keys(self) -> KeysView[str]:
+        return self._entries.keys()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entries)
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._entries:
+            raise KeyError(f"The result has no {name!r}, only {list(self._entries)}.")
+        return self._entries[name]
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
-class MAPEstimate:
-    """The most probable x."""
+class MAPEstimate(_ByName):
+    """The most probable x. `result[name]` is the array of any variable or parameter."""
 
     x: Array = dataclasses.field(repr=False)
-    """A NumPy array in float64 where the working precision would be too coarse for it."""
+    """The first variable. A NumPy array in float64 where the working precision would be too coarse for it."""
     objective: float
     """U(x), at the inferred hyperparameters if there are any."""
     converged: bool
     """Whether U(x) − min U ≤ tol × unknowns; for a non-convex U, at a local minimum."""
     iterations: int
     method: str
-    hyperparameters: dict[str, float]
+    hyperparameters: dict[str, Any]
+    """The parameters, at the centres of their marginal posteriors."""
     message: str
     _bound_gap: Callable[[], float | None] = dataclasses.field(repr=False)
+    _fields: dict[str, Array] = dataclasses.field(repr=False, default_factory=dict)
+
+    @property
+    def _entries(self) -> dict[str, Any]:
+        return self._fields | self.hyperparameters
 
     @functools.cached_property
     def gap(self) -> float | None:
@@ -46,17 +82,21 @@ class MAPEstimate:
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class CMEstimate(Summary):
-    """The conditional mean, with the uncertainty of each unknown and the run's diagnostics."""
+class CMEstimate(Summary, _ByName):
+    """The conditional mean, with the uncertainty of each element and the run's diagnostics.
+
+    `result[name]` has the `mean`, `std`, `interval` and the rest of any variable, parameter or
+    tracked function. The result's own are those of the first variable.
+    """
 
     method: str
     converged: bool
     message: str
     """The verdict in a sentence: if the run has not converged, why."""
     tracked: dict[str, Summary]
-    """The posterior of each unknown parameter, and of each function passed as `track`."""
+    """The posterior of each further variable, each parameter, and each function in `track`."""
     region: np.ndarray
-    """The unknowns on which convergence was judged."""
+    """The elements of the first variable on which convergence was judged."""
     data: np.ndarray | None
     """The first likelihood's data, with NaN where they are missing."""
     diagnostics: dict[str, float]
@@ -68,6 +108,16 @@ class CMEstimate(Summary):
     """In a result read from a file: the model's classes, settings and arrays."""
     environment: dict[str, Any] = dataclasses.field(default_factory=current_environment)
     """The versions, the device and the precision of the run."""
+
+    @property
+    def variables(self) -> list[str]:
+        """The names of the variables that are no parameters."""
+        return self.settings.get("variables", ["x"])
+
+    @property
+    def _entries(self) -> dict[str, Any]:
+        own = {field.name: getattr(self, field.name) for field in dataclasses.fields(Summary)}
+        return {self.variables[0]: Summary(**own), **self.tracked}
 
     @property
     def hyperparameters(self) -> dict[str, np.ndarray]:
@@ -84,23 +134,29 @@ class CMEstimate(Summary):
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
 
-    def plot(self, level: float = 0.95) -> "Figure":
-        """The data, the mean and the intervals: a band for a signal, their width for an image."""
-        from jaxinv import plots
+    def _pictured(self, name: str | None) -> dict[str, Summary]:
+        """That one; by default all variables, and the parameters that are arrays."""
+        arrays = [name for name in self.settings["unknowns"] if self[name].mean.size > 1]
+        return {each: self[each] for each in ([name] if name else [*self.variables, *arrays])}
 
-        return plots.estimate(self, level)
+    def plot(self, level: float = 0.95, *, name: str | None = None) -> "Figure":
+        """The data, and each variable's mean and intervals: a band, or for an image their width."""
+        from jaxinv import plots  # Matplotlib takes a second to load
+
+        data = self.data if name in (None, self.variables[0]) else None
+        return plots.estimate(self._pictured(name), data, level, self.converged)
 
     def plot_trace(self) -> "Figure":
-        """The chains of the slowest and of a typical unknown, and of what else was tracked."""
+        """The chains of the slowest and of a typical element, and the slowest of all the rest."""
         from jaxinv import plots
 
-        return plots.traces(self)
+        return plots.traces(self._entries, self.region, self.converged)
 
-    def plot_ess(self) -> "Figure":
+    def plot_ess(self, *, name: str | None = None) -> "Figure":
         """Maps of the effective sample size and of R-hat."""
         from jaxinv import plots
 
-        return plots.mixing(self)
+        return plots.mixing(self._pictured(name), self.converged)
 
     def plot_residuals(self, posterior: Posterior | None = None, likelihood: int = 0) -> "Figure":
         """One likelihood's standardised residuals. A result from a file needs its `posterior`."""
@@ -109,26 +165,28 @@ class CMEstimate(Summary):
         posterior = posterior or self.posterior
         if not isinstance(posterior, Posterior):
             raise TypeError("Pass the model as `posterior`: a file holds only a record of it.")
-        names = self.settings["unknowns"]
-        posterior = posterior.given({name: self.tracked[name].quantile(0.5) for name in names})
-        at_mean = residuals(posterior, self.mean, likelihood)
-        at_draw = residuals(posterior, self.draws[-1], likelihood) if self.chains.size else None
-        return plots.residuals(self, at_mean, at_draw)
+        unknowns = {name: self[name] for name in (*self.variables, *self.settings["unknowns"])}
+        means = {name: summary.mean for name, summary in unknowns.items()}
+        at_mean, at_draw = residuals(posterior, means, likelihood), None
+        if self.chains.size:
+            draw = {name: chains[-1, -1] for name, chains in simultaneous_chains(unknowns).items()}
+            at_draw = residuals(posterior, draw, likelihood)
+        return plots.residuals(at_mean, at_draw, self.converged)
 
     def to_arviz(self) -> Any:
-        """The kept draws of x and of all that was tracked, as ArviZ's own container.
+        """The kept draws of every unknown and tracked function, as ArviZ's own container.
 
         A complex x becomes `x_real` and `x_imag`. This needs `pip install arviz`.
         """
         import arviz
 
-        kept = {name: s for name, s in {"x": self, **self.tracked}.items() if s.chains.size}
+        kept = {name: s for name, s in self._entries.items() if s.chains.size}
         if not kept:
             raise ValueError("ArviZ needs kept draws: run `cm_estimate` with a larger `keep`.")
-        chains = simultaneous_chains(kept)
-        if np.iscomplexobj(chains.get("x", 0)):
-            x = chains.pop("x")
-            chains = {"x_real": x.real, "x_imag": x.imag, **chains}
+        chains = {}
+        for name, draws in simultaneous_chains(kept).items():
+            parts = {f"{name}_real": draws.real, f"{name}_imag": draws.imag}
+            chains |= parts if np.iscomplexobj(draws) else {name: draws}
         groups = {"posterior": chains}
         if self.data is not None:
             groups["observed_data"] = {"data": self.data}
@@ -138,6 +196,9 @@ class CMEstimate(Summary):
 
     def save(self, path: str | os.PathLike) -> None:
         """Write the result and a record of its model to one file, for `jaxinv.load`."""
-        from jaxinv.storage.estimates import save
-
-        save(self, path)
+        contents = {name: getattr(self, name) for name in PLAIN_FIELDS} | {
+            "x": packed(self),
+            "tracked": {name: packed(summary) for name, summary in self.tracked.items()},
+            "model": self.model if self.posterior is None else record(self.posterior),
+        }
+        archive.write(archive.as_path(path, "path"), KIND, contents)

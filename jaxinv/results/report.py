@@ -40,10 +40,14 @@ class Report(str):
 def _run_rows(cm: "CMEstimate") -> list[Row]:
     found, ess, rhat = cm.diagnostics, cm.ess[cm.region], cm.rhat[cm.region]
     unknowns = " × ".join(map(str, cm.mean.shape))
+    if cm.variables != ["x"]:
+        unknowns = f"{cm.variables[0]}: {unknowns or 1}"
     rows = [
         ("unknowns", unknowns if cm.region.all() else f"{unknowns}, judged on {ess.size}"),
         ("method", cm.method),
     ]
+    if not ess.size:
+        return rows
     if np.isinf(ess).all():
         return [*rows, ("Monte Carlo error", "none in the mean")]
     if "draws" in found:

@@ -60,11 +60,11 @@ class Misfit(NamedTuple):
         return scores if self.weight is None else np.where(np.asarray(self.weight), scores, np.nan)
 
 
-def misfit(term: Term, x: Array) -> Misfit | None:
+def misfit(term: Term, output: Array) -> Misfit | None:
     """None unless the term is a likelihood's, of a known kind of noise."""
     if term.likelihood is None or type(term.potential) not in _SCORES:
         return None
-    return Misfit(term.potential, term.argument(term.operator(x)), term.weight)
+    return Misfit(term.potential, term.argument(output), term.weight)
 
 
 class Patch(NamedTuple):

@@ -34,13 +34,21 @@ def in_users_units(
     model: Standardised, summaries: Mapping[str, Summary], region: np.ndarray
 ) -> tuple[dict[str, Summary], str | None]:
     """The summaries, and why rounding may have decided them, if it may."""
-    z, found = summaries["x"], dict(summaries)
-    doubt = model.too_coarse(z.mean, np.where(region, z.std, 0))
-    found["x"] = mapped(z, model.origin, model.unit, model.bounds if model.exact.bounded else None)
-    for name, unit in model.parameter_units.items():
+    layout, found = model.exact.layout, dict(summaries)
+    mean, std = (
+        layout.join((getattr(found[n], f) for n in layout.names), np) for f in ("mean", "std")
+    )
+    doubt = model.too_coarse(mean, np.where(region, std, 0))
+    origins, lowers, uppers = map(layout.split, (model.origin, *model.bounds))
+    for name, unit in model.units.items():
+        bounds = (lowers[name], uppers[name]) if model.exact.bounded else None
+        found[name] = mapped(summaries[name], origins[name], unit, bounds)
+    for name, unit in model.parameters.units.items():
         found[name] = mapped(summaries[name], np.zeros(()), unit)
-    if found["x"].mean.dtype != working_dtype():  # then functions were given a rounded x
-        for name in summaries.keys() - {"x", *model.parameter_units}:
+    if any(
+        found[n].mean.dtype != working_dtype() for n in layout.names
+    ):  # functions got it rounded
+        for name in summaries.keys() - {*layout.names, *model.parameters.names}:
             mean, std = summaries[name].mean, summaries[name].std
             if np.any(np.spacing(np.abs(mean)) > std / 4):
                 doubt = doubt or (
@@ -48,3 +56,9 @@ def in_users_units(
                     "Use float64, or compute it from `draws`"
                 )
     return found, doubt
+
+
+def as_declared(summary: Summary, is_number: bool, is_complex: bool) -> Summary:
+    """From that of a field's block."""
+    summary = summary.as_number() if is_number else summary
+    return summary.as_complex() if is_complex else summary

@@ -66,7 +66,9 @@ def drawn(seeds: Array, term: Term, bound: Array) -> Array:
     radius = 1 / HEADROOM / 2
     ratio = 1 / radius - 1  # of the singularity's distance, to the radius of the spectrum
     degree = int(-np.log(4 * np.finfo(bound.dtype).eps) / np.arccosh(ratio)) - 2
-    series = np.polynomial.chebyshev.chebinterpolate(lambda s: (1 - radius * (1 + s)) ** -0.5, degree)
+    series = np.polynomial.chebyshev.chebinterpolate(
+        lambda s: (1 - radius * (1 + s)) ** -0.5, degree
+    )
 
     def mapped(w: Array) -> Array:
         return sd * term.gauss_newton_product(sd * w) * (1 / radius) - w

@@ -83,7 +83,9 @@ def _correlation(energy: Energy, blockwise: Preconditioner, masks: Array) -> Arr
         explained = jnp.sum(own * push)
         return own * jax.lax.rsqrt(explained), jnp.sqrt(explained / jnp.sum(other * push))
 
-    start = blockwise.push(blockwise.basis.encode(signs(0, jnp.zeros(blockwise.basis.latent_shape))))
+    start = blockwise.push(
+        blockwise.basis.encode(signs(0, jnp.zeros(blockwise.basis.latent_shape)))
+    )
     return jax.lax.fori_loop(0, _ALTERNATIONS, respond, (masks[1] * start, jnp.zeros(())))[1]
 
 

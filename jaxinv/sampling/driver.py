@@ -112,11 +112,15 @@ def _ensemble(
     moves = None
     if count:
         carries = can_transport(typical, count)
-        moves = parameter_tuning.untuned(jax.tree.map(placed, model.parameters), symbolic, centre, carries)
+        moves = parameter_tuning.untuned(
+            jax.tree.map(placed, model.parameters), symbolic, centre, carries
+        )
     blocks = tuple(names for names, _ in kinds)
     gibbs = Gibbs(symbolic, built(kinds, symbolic, typical, centre), blocks, moves)
     t = _PARAMETER_SPREAD * rng.uniform(-1, 1, (len(starts), count)).astype(starts.dtype)
-    return Ensemble(Sampler(gibbs, in_coordinates(request, model).functions), starts, t, request.keep, rng)
+    return Ensemble(
+        Sampler(gibbs, in_coordinates(request, model).functions), starts, t, request.keep, rng
+    )
 
 
 def _values_held(energy: Energy, request: Request) -> float:
@@ -171,7 +175,7 @@ class _Sampling:
         self.cut, self.store = self.cut or f"{self.clock.expired} during {stage}", None
 
     def _snapshot(self) -> Any:
-        """`storage.unfinished` reads the draws out of this, so their order is part of the format."""
+        """`results.unfinished` reads the draws out of this, so their order is part of the format."""
         model, (kernel, frames, groups, time) = self.model, self.ensemble.snapshot()
         sums, counters = self.phase.snapshot()
         units = np.array([*model.units.values(), *model.parameters.units.values()])

@@ -75,7 +75,9 @@ class Ensemble:
         self.chains, self.size, self.time = len(x), x[0].size, 0
         self.devices = device_groups(self.chains, self.size)
         keys = rng.integers(2**32, size=(self.chains, 2), dtype=np.uint32)
-        found = jax.eval_shape(lambda: chains.quantities(sampler, jax.vmap(sampler.gibbs.init)(x, t)))
+        found = jax.eval_shape(
+            lambda: chains.quantities(sampler, jax.vmap(sampler.gibbs.init)(x, t))
+        )
         shapes = {name: values.shape[1:] for name, values in found.items()}
         self.frames = {
             name: Frame(*jax.device_put([np.zeros(shape, x.dtype), np.ones(shape, x.dtype)]))

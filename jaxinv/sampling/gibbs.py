@@ -82,7 +82,9 @@ class Gibbs(eqx.Module):
         alone = len(self.kernels) == 1 and self.parameter_kernel is None
         keys = [key] if alone else jax.random.split(key, len(self.kernels) + 1)
         states, infos = [], []
-        for key, kernel, names, state in zip(keys, self.kernels, self.blocks, chain.states, strict=False):
+        for key, kernel, names, state in zip(
+            keys, self.kernels, self.blocks, chain.states, strict=False
+        ):
             state, info = kernel.step(key, state, energy.conditional(names, x), jitter)
             x = energy.layout.updated(x, names, kernel.position(state))
             states.append(state)
@@ -91,7 +93,9 @@ class Gibbs(eqx.Module):
         chain = chain._replace(states=tuple(states))
         if self.parameter_kernel is None or chain.parameters is None:
             return chain, Info(acceptance, diverged)
-        parameters, carried, own = self.parameter_kernel.step(keys[-1], chain.parameters, self.energy, x)
+        parameters, carried, own = self.parameter_kernel.step(
+            keys[-1], chain.parameters, self.energy, x
+        )
         if self.parameter_kernel.transport is not None:
             chain = self.moved(chain, carried)
         return chain._replace(parameters=parameters), Info(jnp.append(acceptance, own), diverged)

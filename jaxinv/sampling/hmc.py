@@ -116,9 +116,7 @@ class Hamiltonian(Kernel):
         )
         return mass.push(latent - step_size / 2 * momentum), mass.basis.decode(momentum)
 
-    def step(
-        self, key: Array, state: Array, energy: Energy, jitter: Array
-    ) -> tuple[Array, Info]:
+    def step(self, key: Array, state: Array, energy: Energy, jitter: Array) -> tuple[Array, Info]:
         energy = self._centred(energy)
         momentum_key, test_key = jax.random.split(key)
         test, shrink = jax.random.uniform(test_key, (2,))
@@ -153,7 +151,9 @@ class Hamiltonian(Kernel):
     def refitted(self, observations: Sequence[tuple[Array, ...]]) -> Self:
         times = len(observations)
         lag = max(times // 2, 1)
-        pairs = [(observations[t], observations[t - lag]) for t in range(times if times > 4 else lag)]
+        pairs = [
+            (observations[t], observations[t - lag]) for t in range(times if times > 4 else lag)
+        ]
         return retuned(self, mass=refitted(self.mass, pairs))  # type: ignore[arg-type]
 
     def on_target(self, acceptance: float) -> bool:

@@ -9,7 +9,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxinv.energy.conditionals import block_by_block, conditional_change, is_local, likely_moves, pieces
+from jaxinv.energy.conditionals import (
+    block_by_block,
+    conditional_change,
+    is_local,
+    likely_moves,
+    pieces,
+)
 from jaxinv.energy.terms import Energy, total
 from jaxinv.support.hashing import hashed_uniform, nth_seeds
 

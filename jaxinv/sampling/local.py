@@ -22,7 +22,13 @@ import numpy as np
 from jax import Array
 
 from jaxinv.energy.blocks import BlockRow
-from jaxinv.energy.conditionals import block_by_block, colouring, conditional_change, is_local, pieces
+from jaxinv.energy.conditionals import (
+    block_by_block,
+    colouring,
+    conditional_change,
+    is_local,
+    pieces,
+)
 from jaxinv.energy.terms import Energy, Term, total
 from jaxinv.energy.widths import signs, wall_precision
 from jaxinv.operators import Identity
@@ -109,7 +115,8 @@ class Local(Kernel):
         colours = colouring(energy if jumps else energy.without(_is_quadratic))
         counts = tuple(int(own.max()) + 1 for own in energy.layout.split(colours).values())
         hessians, offsets = (
-            tuple(flag for flag, t in zip(flags, energy.terms, strict=True) if t.quadratic) or (True,)
+            tuple(flag for flag, t in zip(flags, energy.terms, strict=True) if t.quadratic)
+            or (True,)
             for flags in steady
         )
         bounds, gradients, redraws = _prepared(energy, centre)
@@ -267,7 +274,11 @@ def _prepared(energy: Energy, x: Array) -> tuple[tuple, tuple, Array]:
     usual = jnp.exp(jnp.log(whole).mean(where=whole > 0))
     least = jnp.where(whole > 0, 1e-3 * whole, jnp.nan_to_num(usual, nan=1))
     redraws = jnp.array(True)
-    if energy.layout.single and not local.extended_valued and not any(term.operator.pointwise for term in terms):
+    if (
+        energy.layout.single
+        and not local.extended_valued
+        and not any(term.operator.pointwise for term in terms)
+    ):
         probe = signs(0, x)
         redraws = (
             jnp.mean(probe * quadratic.gauss_newton_product(probe) / jnp.maximum(whole, least))

@@ -76,7 +76,9 @@ def _curvatures(
         steps = (widths[:, None] * directions).astype(t.dtype)
         ends = [[gradient(x, here + sign * step) for step in steps] for sign in (1, -1)]
         rises = np.subtract(*np.array(ends, float))
-        found.append(np.nan_to_num(rises @ directions.T, posinf=0, neginf=0) / (2 * widths[:, None]))
+        found.append(
+            np.nan_to_num(rises @ directions.T, posinf=0, neginf=0) / (2 * widths[:, None])
+        )
     hessian = np.mean(found, 0)
     return (hessian + hessian.T) / 2
 
@@ -107,7 +109,9 @@ def _gains(gradient: Callable, draws: Sequence[Draw], widths: np.ndarray) -> np.
     return gains
 
 
-def untuned(parameters: Parameters, symbolic: Energy, mean: Array, carries: bool) -> ParameterKernel:
+def untuned(
+    parameters: Parameters, symbolic: Energy, mean: Array, carries: bool
+) -> ParameterKernel:
     """A kernel of the right structure, which is to be `tuned` or restored."""
     count = parameters.size
     t, transport = np.zeros(count, mean.dtype), None

@@ -85,7 +85,9 @@ class ParameterKernel(eqx.Module):
         momentum = kept * momentum + _RENEWAL * noise[2:]
         # An occasional short step gets into narrow corners. In the descent, √2 is a Newton step.
         size = jnp.where(descending, 1.5, self.step_sizes[turn]) * jnp.minimum(0.2 + 4 * shrink, 1)
-        steps = jnp.where(descending, 1, jnp.clip(jnp.round(1 / self.step_sizes[turn]), 1, _MOST_STEPS))
+        steps = jnp.where(
+            descending, 1, jnp.clip(jnp.round(1 / self.step_sizes[turn]), 1, _MOST_STEPS)
+        )
         gradient = jax.grad(lambda at: energy_along(symbolic, parameters, x, at, *carried(at)))
 
         def leapfrog(_: int, carry: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -95,15 +97,23 @@ class ParameterKernel(eqx.Module):
             return move + size / 2 * matmul(factor, momentum), momentum
 
         move, final = jax.lax.fori_loop(0, steps.astype(int), leapfrog, (0 * t, momentum))
-        later = t + move * jnp.where(descending, jnp.minimum(self.reach / jnp.abs(move).max(), 1), 1)
+        later = t + move * jnp.where(
+            descending, jnp.minimum(self.reach / jnp.abs(move).max(), 1), 1
+        )
         step, cost = carried(later)
         old, new = (symbolic.given(parameters.values(each)).terms for each in (t, later))
-        changes = (_term_change(*terms, x, step) for terms in zip(symbolic.terms, old, new, strict=True))
+        changes = (
+            _term_change(*terms, x, step) for terms in zip(symbolic.terms, old, new, strict=True)
+        )
         error = total(changes, cost + parameters.change(t, later))
-        error += jnp.where(descending, -len(t), jnp.sum((final - momentum) * (final + momentum)) / 2)
+        error += jnp.where(
+            descending, -len(t), jnp.sum((final - momentum) * (final + momentum)) / 2
+        )
         acceptance = jnp.where(jnp.isfinite(error), jnp.minimum(jnp.exp(-error), 1), 0)
         proposal, present = (x + step, later, jnp.where(descending, 0, final)), (x, t, -momentum)
-        chosen = (jnp.where(test < acceptance, *pair) for pair in zip(proposal, present, strict=True))
+        chosen = (
+            jnp.where(test < acceptance, *pair) for pair in zip(proposal, present, strict=True)
+        )
         return (*chosen, acceptance)  # type: ignore[return-value]
 
     def step(

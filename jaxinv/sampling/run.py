@@ -1,7 +1,6 @@
 """The sampling phase: batches of draws until enough of them are effective."""
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 

@@ -12,8 +12,8 @@ from jaxinv.energy.terms import Energy
 from jaxinv.energy.widths import precisions
 from jaxinv.optimisation.driver import rough_minimum
 from jaxinv.optimisation.starts import natural_starts, value
-from jaxinv.preconditioners.structural import structural
 from jaxinv.preconditioners.preconditioner import Preconditioner
+from jaxinv.preconditioners.structural import structural
 from jaxinv.support.clock import Clock
 
 _OVERDISPERSION = 1.3

@@ -67,7 +67,9 @@ class Transport(eqx.Module):
     @jax.jit
     def mixed(self, gains: Array) -> "Transport":
         """With one field for each row of `gains`, which weighs the present ones."""
-        fields = (jax.vmap(_combined, (0, None))(gains, a) for a in (self.rates, self.shifts, self.traces))
+        fields = (
+            jax.vmap(_combined, (0, None))(gains, a) for a in (self.rates, self.shifts, self.traces)
+        )
         return Transport(self.basis, self.centre, self.walls, *fields)
 
 
@@ -124,11 +126,15 @@ def candidates(
         return (-jnp.log(spectrum) / 2, gradient), spectrum
 
     (rates, pushes), spectrum = jax.jacfwd(stand_in, has_aux=True)(t)
-    rates, pushes = (jnp.nan_to_num(jnp.moveaxis(a, -1, 0), posinf=0, neginf=0) for a in (rates, pushes))
+    rates, pushes = (
+        jnp.nan_to_num(jnp.moveaxis(a, -1, 0), posinf=0, neginf=0) for a in (rates, pushes)
+    )
     shifts = jax.vmap(lambda push: -basis.point(basis.of_gradient(push) / spectrum))(pushes)
     walls, centre = None, mean
     if typical.bounded:
-        blocks = basis.spectra.split(spectrum).values() if isinstance(basis, BlockBasis) else [spectrum]
+        blocks = (
+            basis.spectra.split(spectrum).values() if isinstance(basis, BlockBasis) else [spectrum]
+        )
         spread = typical.layout.join(
             jnp.sqrt(1 / own if isinstance(part, PixelBasis) else jnp.mean(1 / own))
             for own, part in zip(blocks, parts, strict=True)

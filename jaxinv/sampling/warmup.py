@@ -164,7 +164,9 @@ class WarmUp:
         pairs = zip(gibbs.kernels, last, strict=False)
         gibbs = gibbs.with_kernels(kernel.paced(own, agility, forgiving) for kernel, own in pairs)
         if turn and gibbs.parameter_kernel:
-            gibbs = retuned(gibbs, parameter_kernel=gibbs.parameter_kernel.paced(last[-2:], agility))  # type: ignore[arg-type]
+            gibbs = retuned(
+                gibbs, parameter_kernel=gibbs.parameter_kernel.paced(last[-2:], agility)
+            )  # type: ignore[arg-type]
         self.ensemble.gibbs = gibbs
 
     def _take_turn(self) -> None:
@@ -230,7 +232,9 @@ class WarmUp:
         ensemble, window, plan, gibbs = self.ensemble, self.window, self.plan, self.ensemble.gibbs
         jitters = jitter(np.arange(ensemble.time - plan.turns, ensemble.time))
         stretches = [
-            kernel.bounded(max(_stretch(window.watched[n], jitters, kernel.correlation) for n in names))
+            kernel.bounded(
+                max(_stretch(window.watched[n], jitters, kernel.correlation) for n in names)
+            )
             for kernel, names in zip(gibbs.kernels, gibbs.blocks, strict=True)
         ]
         watched = np.concatenate(list(window.watched.values()), -1)
@@ -243,7 +247,9 @@ class WarmUp:
             and (moves is None or moves.on_target(acceptances[-2:]))
             and not _drifting(window.t)
         )
-        kernels = [k.stretched(stretch) for k, stretch in zip(gibbs.kernels, stretches, strict=True)]
+        kernels = [
+            k.stretched(stretch) for k, stretch in zip(gibbs.kernels, stretches, strict=True)
+        ]
         ensemble.gibbs = gibbs.with_kernels(kernels)
         fewest = 5 if ensemble.size <= 1024 else 3
         if (still and plan.number >= fewest) or plan.number == _MOST_WINDOWS:
@@ -252,12 +258,18 @@ class WarmUp:
         # Late windows rebuild nothing, or the run could begin with an untuned kernel.
         stale = self._is_stale(t) and plan.number < _MOST_WINDOWS - 2
         if not stale:
-            seen = zip(*self.observations, strict=True) if self.observations else [()] * len(kernels)
-            ensemble.gibbs = gibbs.with_kernels(k.refitted(own) for k, own in zip(kernels, seen, strict=True))
+            seen = (
+                zip(*self.observations, strict=True) if self.observations else [()] * len(kernels)
+            )
+            ensemble.gibbs = gibbs.with_kernels(
+                k.refitted(own) for k, own in zip(kernels, seen, strict=True)
+            )
         if stale or (moves and not moves.on_target(acceptances[-2:])) or _drifting(window.t):
             self._tune_parameters(t if stale else None)
         turns = math.ceil(1.25 * plan.turns)
-        self.plan = self.plan._replace(number=plan.number + 1, turns=turns, forgive=stale, spread=spread)
+        self.plan = self.plan._replace(
+            number=plan.number + 1, turns=turns, forgive=stale, spread=spread
+        )
         return False
 
     def run(self, clock: Clock, checkpoint: Callable[[bool], None]) -> bool:

@@ -67,6 +67,21 @@ class Summary:
         chains = self.chains[:, :, 0] + 1j * self.chains[:, :, 1]
         return Summary(mean, std, mcse, self.ess.min(0), self.rhat.max(0), self.marginals, chains)
 
+    def as_number(self) -> "Summary":
+        """The summary of a number, from that of an array of one."""
+
+        def only(array: np.ndarray) -> np.ndarray:
+            return array.reshape(array.shape[:-1])
+
+        return dataclasses.replace(
+            self.mapped(only, only), ess=only(self.ess), rhat=only(self.rhat)
+        )
+
+    def __repr__(self) -> str:
+        if self.mean.size > 1:
+            return f"Summary(shape {self.mean.shape}, worst ESS {self.ess.min():.0f})"
+        return f"Summary({self.mean.item():.4g} ± {self.std.item():.2g}, ESS {self.ess.item():.0f})"
+
     def mapped(self, place: Map, stretch: Map) -> "Summary":
         """After a rising affine map, which is `place` for values and `stretch` for distances."""
         mean, chains, marginals = place(self.mean), place(self.chains), self.marginals

@@ -95,14 +95,16 @@ def marginal_tails(energy: Energy) -> np.ndarray:
     return tails.reshape(energy.shape)
 
 
-def without_missing_moments(summary: Summary, tails: np.ndarray) -> tuple[Summary, str | None]:
+def without_missing_moments(
+    summary: Summary, tails: np.ndarray, name: str = "x"
+) -> tuple[Summary, str | None]:
     """The summary with NaN for what does not exist, and words for that if there is any."""
     no_mean, no_variance = tails <= _NO_MEAN, tails <= _NO_VARIANCE
     if not no_variance.any():
         return summary, None
     lacking = no_mean if no_mean.any() else no_variance
     words = (
-        f"{lacking.sum()} of the unknowns (the first is x{np.argwhere(lacking)[0].tolist()}) have "
+        f"{lacking.sum()} of the unknowns (the first is {name}{np.argwhere(lacking)[0].tolist()}) have "
         f"no posterior {'mean' if no_mean.any() else 'variance'}, as only a heavy-tailed term "
         "holds them, so NaN stands for it. Use `quantile(0.5)` and `interval()`, which do exist"
     )

@@ -10,7 +10,7 @@ from jax import Array
 from jax.experimental import multihost_utils
 
 from jaxinv.energy.coordinates import Standardised
-from jaxinv.energy.terms import Energy
+from jaxinv.model.lowering import Fields
 from jaxinv.sampling.driver import Request
 from jaxinv.storage import archive
 from jaxinv.storage.records import digest, traced_digest
@@ -29,21 +29,22 @@ def _identity(
     model: Standardised, key: Array, starts: list[Array], request: Request
 ) -> dict[str, Any]:
     """All that shapes the chains, under the words in which a difference is reported."""
+    parameters, energy, start = model.parameters, model.energy, starts[0]
 
-    def densities(energy: Energy, x: Array) -> Any:
-        given = {unknown.label: x.ravel()[0] for unknown in energy.unknowns}
-        hyperpriors = [unknown.log_prior(given[unknown.label]) for unknown in energy.unknowns]
-        return energy.given(given).value(x), hyperpriors
+    def densities(x: Array, t: Array) -> Any:
+        if not parameters.size:
+            return energy.value(x)
+        return energy.given(parameters.values(t)).value(x), parameters.energy(t)
 
     def tracked(x: Array) -> Any:
-        return {name: function(x) for name, function in request.functions.items()}
+        return {name: function(x, parameters.start) for name, function in request.functions.items()}
 
-    environment, energy, start = current_environment(), model.energy, starts[0]
+    environment = current_environment()
     return {
         "model or data": [
-            digest(*jax.tree.leaves((energy, model.origin, model.unit, model.parameter_units))),
-            traced_digest(densities, energy, start),
-            [unknown.label for unknown in energy.unknowns],
+            digest(*jax.tree.leaves((energy, model.origin, model.unit, parameters))),
+            traced_digest(densities, start, np.zeros(parameters.size, start.dtype)),
+            list(parameters.names),
         ],
         "`key`": np.asarray(jax.random.key_data(key)).tolist(),
         "`x0`": digest(*starts),
@@ -68,13 +69,20 @@ class Checkpoint:
     """The driver's `Store`, in one file. `target_ess` may change, which continues a run."""
 
     def __init__(
-        self, path: Any, model: Standardised, key: Array, starts: list[Array], request: Request
+        self,
+        path: Any,
+        model: Standardised,
+        key: Array,
+        starts: list[Array],
+        request: Request,
+        fields: Fields,
     ) -> None:
         self.path = archive.as_path(path, "checkpoint")
         self._writes = jax.process_index() == 0
         if self._writes:
             atomic.prepare(self.path)
-        self._identity = _identity(model, key, starts, request)
+        kinds = [[name, not variable.shape, variable.complex] for name, variable in fields.items()]
+        self._identity = _identity(model, key, starts, request) | {"variables": kinds}
         self._offers = 0
         self._due_offer, self._due_time = 0, -np.inf
 
@@ -88,9 +96,9 @@ class Checkpoint:
         with archive.undamaged(self.path, _KIND):
             saved, leaves = contents["run"], contents["leaves"]
             differences = [
-                _difference(name, saved[name], present)
+                _difference(name, saved.get(name), present)
                 for name, present in self._identity.items()
-                if saved[name] != present
+                if saved.get(name) != present
             ]
         if differences:
             raise ValueError(

@@ -5,8 +5,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxinv.energy.layout import Layout
 from jaxinv.results.estimates import CMEstimate
-from jaxinv.results.units import mapped
+from jaxinv.results.units import as_declared, mapped
 from jaxinv.sampling.batches import Batches, moments, stored
 from jaxinv.sampling.run import summary_of
 from jaxinv.sampling.streaming import Frame, Stream
@@ -45,17 +46,23 @@ def _summaries(leaves: list[np.ndarray], names: list[str]) -> tuple[dict[str, Su
 def draws_so_far(run: dict[str, Any], leaves: list[np.ndarray]) -> CMEstimate | None:
     """None if the checkpoint holds no draws of a Markov chain."""
     unknowns, version = run["model or data"][2], run["version of jaxinv"]
+    # Each field's name, and whether it is a number and whether complex. Before 0.3.0 there is one.
+    fields = run.get("variables", [["x", False, False]])
+    names = [name for name, *_ in fields]
     chained = leaves[0].dtype.kind != "i"  # the Gaussian case begins with its count of draws
     if not chained or (version != _WITHOUT_UNITS and not leaves[1]):
         return None
-    summaries, draws = _summaries(leaves, sorted(["x", *unknowns, *run["`track`"][1]]))
+    summaries, draws = _summaries(leaves, sorted([*names, *unknowns, *run["`track`"][1]]))
     if not draws:
         return None
     if version != _WITHOUT_UNITS:
-        for name, unit in zip(["x", *unknowns], leaves[2].tolist(), strict=True):
-            origin = leaves[0] if name == "x" else np.zeros(())
-            summaries[name] = mapped(summaries[name], origin, unit)
-    x = summaries.pop("x")
+        origins = Layout(tuple(names), tuple(summaries[n].mean.shape for n in names)).split(
+            leaves[0]
+        )
+        for name, unit in zip([*names, *unknowns], leaves[2].tolist(), strict=True):
+            summaries[name] = mapped(summaries[name], origins.get(name, np.zeros(())), unit)
+    summaries |= {name: as_declared(summaries[name], *kind) for name, *kind in fields}
+    x = summaries.pop(names[0])
     return CMEstimate(
         **vars(x),
         method=run["`method`"],
@@ -66,6 +73,6 @@ def draws_so_far(run: dict[str, Any], leaves: list[np.ndarray]) -> CMEstimate | 
         data=None,
         diagnostics={"draws": float(draws * run["`chains`"])},
         settings={name: run[f"`{name}`"] for name in ("key", "method", "chains", "keep")}
-        | {"unknowns": unknowns},
+        | {"unknowns": unknowns, "variables": names},
         environment={"versions": {"jaxinv": version, "jax": run["version of JAX"]}},
     )

@@ -1,7 +1,6 @@
 """The orthonormal wavelet transform, by Mallat's algorithm on a periodic grid."""
 
 import functools
-from numbers import Integral
 
 import equinox as eqx
 import jax
@@ -94,7 +93,7 @@ class Wavelet(Operator):
         if levels is None:
             levels = min(filter(None, (pywt.dwt_max_level(n, taps) for n in shape)), default=1)
         most = max((max(shape) - 1).bit_length(), 1)
-        if not (isinstance(levels, Integral) and 1 <= levels <= most):
+        if levels not in range(1, most + 1):
             raise ValueError(
                 f"`levels` must be a whole number from 1 to {most} for the shape {shape}, "
                 f"not {levels!r}."

@@ -28,7 +28,8 @@ def draft_for(target: Path) -> Iterator[Path]:
         if error.__cause__ is not None:  # another draft has named its own file
             raise
         kept = " The earlier file is unchanged." if target.exists() else ""
-        raise OSError(error.errno, f"Cannot write {target}: {error.strerror}.{kept}") from error
+        cause = error.strerror or error
+        raise OSError(error.errno, f"Cannot write {target}: {cause}.{kept}") from error
 
 
 def publish(draft: Path, target: Path) -> None:

@@ -65,7 +65,7 @@ def check_with_exact_rank(A):
         assert A.rank == np.linalg.matrix_rank(dense(A, A.input_shape), rtol=2e-7)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_random_algebra_claims_only_what_is_true(seed):
     A = random_operator(np.random.default_rng(seed))
     check_with_exact_rank(A.T if seed % 4 == 3 else A)

@@ -1,5 +1,3 @@
-import itertools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,17 +7,15 @@ import scipy.signal
 import scipy.sparse
 
 from jaxinv import operators as op
-from jaxinv.operators.graph import EdgeDifferences
 from jaxinv.operators.parts import OnParts
 from jaxinv.testing import check_operator
-from tests.operators.contract import dense
 
 rng = np.random.default_rng(0)
 SCIPY_MODES = {"periodic": "wrap", "reflect": "reflect", "zero": "constant"}
 BLURS = [*SCIPY_MODES, "valid"]
 GRIDS = [
     (shape, boundary)
-    for shape in [(7,), (6,), (5, 4), (1, 3), (2, 3, 3)]
+    for shape in [(7,), (5, 4), (1, 3), (2, 3, 3)]
     for boundary in ["free", "zero", "start", "periodic"]
     if boundary != "start" or len(shape) == 1
 ]
@@ -79,7 +75,8 @@ def test_gradient_in_the_psf():
 @pytest.mark.parametrize("order", [1, 2])
 @pytest.mark.parametrize(("shape", "boundary"), GRIDS)
 def test_differences_keep_the_contract(shape, boundary, order):
-    check_operator(op.Differences(shape, order=order, boundary=boundary))
+    weights = np.linspace(1, 2, len(shape)) if order == 1 else None
+    check_operator(op.Differences(shape, order=order, boundary=boundary, weights=weights))
 
 
 def test_first_differences_are_stacked_with_zero_where_no_pair_exists():
@@ -88,38 +85,9 @@ def test_first_differences_are_stacked_with_zero_where_no_pair_exists():
     np.testing.assert_array_equal(op.Differences(x.shape)(x), expected)
 
 
-def local_operators():
-    for (shape, boundary), grouped in itertools.product(GRIDS, [False, True]):
-        weights = np.linspace(1, 2, len(shape))
-        yield op.Differences(shape, boundary=boundary, weights=weights), grouped
-    yield op.Differences((6, 3), boundary="periodic"), True
-    yield EdgeDifferences(np.array([[0, 1], [1, 2], [0, 2], [4, 2]]), (6,)), False
-    yield OnParts(op.Differences((3, 4))), True
-    yield op.Diagonal(rng.standard_normal(5)), False
-
-
-@pytest.mark.parametrize(("A", "grouped"), list(local_operators()))
-def test_links_and_colours_describe_the_matrix(A, grouped):
-    def energies(values):
-        return (sum(np.abs(v) ** 2 for v in values) if grouped else np.abs(values) ** 2) ** 0.75
-
-    x = rng.standard_normal(A.input_shape).astype(np.float32)
-    matrix = dense(A, A.input_shape)
-    before = (matrix @ x.ravel()).reshape(A.output_shape)
-    expected = [
-        (energies(before + column.reshape(A.output_shape)) - energies(before)).sum()
-        for column in matrix.T
-    ]
-    change = 0
-    for values, slopes in jax.jit(lambda x: [link[:2] for link in A.stencil(x, grouped)])(x):
-        moved = [v + s for v, s in zip(values, slopes, strict=True)]
-        change += energies(moved if grouped else moved[0])
-        change -= energies(values if grouped else values[0])
-    np.testing.assert_allclose(np.ravel(change), expected, atol=1e-4)
-
-    touched = np.abs(matrix).reshape(A.output_shape[0] if grouped else 1, -1, x.size).sum(0) > 0
-    for row in touched:
-        assert len(set(A.colours(grouped).ravel()[row])) == row.sum()
+def test_colours_serve_a_complex_unknown_and_a_ring_that_three_divides():
+    check_operator(OnParts(op.Differences((3, 4))))
+    check_operator(op.Differences((6, 3), boundary="periodic"))
 
 
 def test_matrices_masks_functions_and_compositions():

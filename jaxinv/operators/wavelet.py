@@ -49,7 +49,7 @@ def _split(filters: np.ndarray, x: Array, axis: int) -> Array:
     ring = _wrapped(_cut(x, axis, 0, paired), axis, taps // 2 - 1)
     shifts = [_cut(ring, axis, tap, tap + paired - 1, 2) for tap in range(taps)]
     low, high = (_weighted_sum(row, shifts) for row in filters)
-    return lax.optimization_barrier(lax.concatenate([low, _cut(x, axis, paired), high], axis))
+    return lax.concatenate([low, _cut(x, axis, paired), high], axis)
 
 
 def _merge(filters: np.ndarray, y: Array, axis: int) -> Array:
@@ -65,7 +65,7 @@ def _merge(filters: np.ndarray, y: Array, axis: int) -> Array:
         shifts = [_cut(band, axis, start, start + half) for band in bands for start in starts]
         phases.append(_weighted_sum(filters[:, met].ravel(), shifts))
     woven = jnp.stack(phases, axis + 1).reshape(*y.shape[:axis], -1, *y.shape[axis + 1 :])
-    return lax.optimization_barrier(lax.concatenate([woven, _cut(y, axis, half, n - half)], axis))
+    return lax.concatenate([woven, _cut(y, axis, half, n - half)], axis)
 
 
 class Wavelet(Operator):

@@ -1,7 +1,6 @@
 """The orthonormal wavelet transform, by Mallat's algorithm on a periodic grid."""
 
 import functools
-from numbers import Integral
 
 import equinox as eqx
 import jax
@@ -50,7 +49,7 @@ def _split(filters: np.ndarray, x: Array, axis: int) -> Array:
     ring = _wrapped(_cut(x, axis, 0, paired), axis, taps // 2 - 1)
     shifts = [_cut(ring, axis, tap, tap + paired - 1, 2) for tap in range(taps)]
     low, high = (_weighted_sum(row, shifts) for row in filters)
-    return lax.optimization_barrier(lax.concatenate([low, _cut(x, axis, paired), high], axis))
+    return lax.concatenate([low, _cut(x, axis, paired), high], axis)
 
 
 def _merge(filters: np.ndarray, y: Array, axis: int) -> Array:
@@ -66,7 +65,7 @@ def _merge(filters: np.ndarray, y: Array, axis: int) -> Array:
         shifts = [_cut(band, axis, start, start + half) for band in bands for start in starts]
         phases.append(_weighted_sum(filters[:, met].ravel(), shifts))
     woven = jnp.stack(phases, axis + 1).reshape(*y.shape[:axis], -1, *y.shape[axis + 1 :])
-    return lax.optimization_barrier(lax.concatenate([woven, _cut(y, axis, half, n - half)], axis))
+    return lax.concatenate([woven, _cut(y, axis, half, n - half)], axis)
 
 
 class Wavelet(Operator):
@@ -94,7 +93,7 @@ class Wavelet(Operator):
         if levels is None:
             levels = min(filter(None, (pywt.dwt_max_level(n, taps) for n in shape)), default=1)
         most = max((max(shape) - 1).bit_length(), 1)
-        if not (isinstance(levels, Integral) and 1 <= levels <= most):
+        if levels not in range(1, most + 1):
             raise ValueError(
                 f"`levels` must be a whole number from 1 to {most} for the shape {shape}, "
                 f"not {levels!r}."

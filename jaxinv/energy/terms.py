@@ -319,7 +319,7 @@ class Energy(eqx.Module):
     @property
     def grid(self) -> Shape:
         """Where a block's FFTs work: on its own grid if the model wraps, else on a fast one."""
-        wraps = any(t.operator.circulant and not t.operator.pointwise for t in self.terms)
+        wraps = any(t.operator.circulant and not t.operator.dct_diagonal for t in self.terms)
         return self.shape if wraps else fast_grid(self.shape)
 
     def value(self, x: Array) -> Array:

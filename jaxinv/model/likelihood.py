@@ -58,10 +58,10 @@ class Measurement(Likelihood):
         self, value: Any, name: str, check: Callable[..., Any], typical: Any = None
     ) -> Any:
         """Check one number, or one per datum; those of missing data may be anything."""
-        if self.observed is not None and not is_expression(value):
-            if np.shape(value) == self.data.shape:
-                value = as_inexact(value, name, exact=True)
-                value = value.__array_namespace__().where(self.observed > 0, value, 1)
+        per_datum = not is_expression(value) and np.shape(value) == self.data.shape
+        if per_datum and self.observed is not None:
+            value = as_inexact(value, name, exact=True)
+            value = value.__array_namespace__().where(self.observed > 0, value, 1)
         return fitted(as_parameter(value, name, check, typical=typical), self.data.shape, name)
 
     def _scale_normaliser(self, width: Any) -> tuple[Term, ...]:

@@ -11,7 +11,8 @@ from jax import Array
 from jaxinv.energy.terms import Energy, Term, total
 from jaxinv.energy.widths import Precisions, is_even, precisions, uneven_scales, wall_precision
 from jaxinv.linalg.fourier import to_fourier
-from jaxinv.operators.algebra import Composition
+from jaxinv.operators.algebra import Composition, Scaled, Sum, Transposed
+from jaxinv.operators.general import parts_of
 from jaxinv.operators.base import Operator
 from jaxinv.preconditioners.bases import Basis, BlockBasis, FourierBasis, floored, joined_spectrum
 from jaxinv.preconditioners.preconditioner import Preconditioner, block_diagonal, from_factor
@@ -97,8 +98,9 @@ def _dense(energy: Energy, x: Array, walls: bool) -> Preconditioner:
 
 def _has_structure(operator: Operator) -> bool:
     """Whether a Fourier spectrum describes the operator well."""
-    if isinstance(operator, Composition):
-        return _has_structure(operator.outer) and _has_structure(operator.inner)
+    inner = [part for part in parts_of(operator) if part is not operator]
+    if isinstance(operator, Composition | Scaled | Sum | Transposed):
+        return all(map(_has_structure, inner))
     overrides = type(operator).gram_spectrum is not Operator.gram_spectrum
     return operator.linear and (operator.has_fourier_majorant or overrides)
 

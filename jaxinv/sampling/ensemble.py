@@ -62,10 +62,6 @@ def _reframed(frames: dict[str, Frame], recent: dict[str, tuple], draws: int) ->
     return {name: framed(frame, *recent[name], draws) for name, frame in frames.items()}
 
 
-def _positions(sampler: Sampler, group: Group) -> Array:
-    return jax.vmap(sampler.gibbs.position)(group.chains)
-
-
 class Ensemble:
     def __init__(
         self, sampler: Sampler, x: np.ndarray, t: np.ndarray, keep: int, rng: np.random.Generator
@@ -140,15 +136,15 @@ class Ensemble:
 
     def reframe(self, draws: int) -> None:
         """Centre the frames on the present batch, which has so many draws, and begin another."""
-        self.frames = _reframed(self.frames, self.by_chain(_recent), draws)
+        self.frames = _reframed(self.frames, self.recent(), draws)
         self.next_batch()
 
     def by_chain(self, function: Callable) -> Any:
         """`function(sampler, group)`, left on the device."""
         return self.devices.by_chain(self.devices.map(function, self.sampler, self.groups))
 
-    def positions(self) -> Array:
-        return self.by_chain(_positions)
+    def recent(self) -> dict[str, tuple[Array, Array, Array]]:
+        return self.by_chain(_recent)
 
     def tallies(self) -> np.ndarray:
         return self.devices.total(lambda group: group.tallies, self.groups).astype(float)

@@ -31,8 +31,6 @@ _FEW = 8
 _LARGE = 4096
 """From so many elements, one draw shows the curvature, and the parameters are narrow enough for
 one transport to suit all their values."""
-_WIDEST = 0.3
-"""No difference is taken over more, in the parameters' coordinates."""
 _FLATTEST = 1.0
 """The least curvature of a direction. Steps of more than 1 would outrun any fixed mass."""
 
@@ -56,6 +54,11 @@ def _gradient(
         return energy_along(moving_terms(symbolic, transport), parameters, x, t, *carried)  # type: ignore[arg-type]
 
     return jax.grad(energy)(place)
+
+
+def _widths(precisions: np.ndarray) -> np.ndarray:
+    """For differences: between one sd, which crosses too few kinks, and 1, over which U bends."""
+    return np.diagonal(precisions, 0, -2, -1) ** -0.25 / 2
 
 
 def _absolute(matrix: np.ndarray, least: float = 0) -> np.ndarray:
@@ -86,11 +89,11 @@ def _curvatures(
 def _mass(
     gradient: Callable, draws: Sequence[Draw], directions: np.ndarray, widths: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """And the widths, which are adjusted until they are about one conditional sd."""
+    """And the widths, which are adjusted until they suit it."""
     for _ in range(4):
         mass = _absolute(_curvatures(gradient, draws, directions, widths), _FLATTEST)
-        tried, widths = widths, np.minimum(np.diag(mass) ** -0.5, _WIDEST)
-        if np.median(np.abs(np.log(widths / tried))) < np.log(4):
+        tried, widths = widths, _widths(mass)
+        if np.median(np.abs(np.log(widths / tried))) < np.log(3):
             break
     return mass, widths
 
@@ -107,6 +110,11 @@ def _gains(gradient: Callable, draws: Sequence[Draw], widths: np.ndarray) -> np.
         fields += np.diag(1e-4 * np.diag(fields) + 1e-4 * abs(hessian[0, 0]) + 1e-30)
         gains[number, number::count] = -np.linalg.solve(fields, hessian[0, 1:])
     return gains
+
+
+def draws_needed(size: int, chains: int) -> int:
+    """Of one from each chain. The other chains give the mean."""
+    return min(-(-_LARGE // size), max(chains // 2, 1))
 
 
 def untuned(
@@ -129,15 +137,14 @@ def untuned(
 def tuned(
     old: ParameterKernel, symbolic: Energy, draws: Sequence[Draw], mean: Array
 ) -> ParameterKernel:
-    """For the present `draws`, one from each chain, and a rough posterior mean."""
+    """For the present `draws`, and a rough posterior mean that does not depend on them."""
     parameters, count = old.parameters, old.parameters.size
     anchor = np.mean([t for _, t in draws], 0)
-    draws = draws[: -(-_LARGE // symbolic.size)]
     transport = old.transport and candidates(symbolic, parameters, anchor, mean, count <= _FEW)
     gradient = functools.partial(_gradient, symbolic, parameters, transport)
     fields = 0 if transport is None else len(transport.traces)
     precisions = np.linalg.inv([f @ f.T for f in np.asarray(old.factors, float)])
-    widths = np.minimum(np.diagonal(precisions, 0, 1, 2) ** -0.5, _WIDEST)
+    widths = _widths(precisions)
     centred, narrow = _mass(gradient, draws, np.eye(count, count + fields), widths[1])
     masses = [centred, centred]
     if transport is not None:

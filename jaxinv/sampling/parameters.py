@@ -84,16 +84,19 @@ class ParameterKernel(eqx.Module):
         kept = jnp.where(descending, 0, math.sqrt(1 - _RENEWAL**2))
         momentum = kept * momentum + _RENEWAL * noise[2:]
         # An occasional short step gets into narrow corners. In the descent, √2 is a Newton step.
-        size = jnp.where(descending, 1.5, self.step_sizes[turn]) * jnp.minimum(0.2 + 4 * shrink, 1)
+        size = jnp.where(descending, 2**0.5, self.step_sizes[turn]) * jnp.minimum(0.2 + 4 * shrink, 1)
         steps = jnp.where(
             descending, 1, jnp.clip(jnp.round(1 / self.step_sizes[turn]), 1, _MOST_STEPS)
         )
         gradient = jax.grad(lambda at: energy_along(symbolic, parameters, x, at, *carried(at)))
+        # Far out in a tail, the full gradient would have every trajectory rejected.
+        steepest = jnp.where(descending, jnp.inf, 3 + 2 * math.sqrt(len(t)))
 
         def leapfrog(_: int, carry: tuple[Array, Array]) -> tuple[Array, Array]:
             move, momentum = carry
             move += size / 2 * matmul(factor, momentum)
-            momentum -= size * matmul(gradient(t + move), factor)
+            pull = matmul(gradient(t + move), factor)
+            momentum -= size * pull * jnp.minimum(steepest / jnp.linalg.norm(pull), 1)
             return move + size / 2 * matmul(factor, momentum), momentum
 
         move, final = jax.lax.fori_loop(0, steps.astype(int), leapfrog, (0 * t, momentum))

@@ -3,6 +3,7 @@
 Draws stay on the device. The host sees acceptances, parameters and a few watched elements.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxinv.energy.layout import Layout
 from jaxinv.energy.terms import Energy
 from jaxinv.sampling import chains, parameter_tuning
 from jaxinv.sampling.chains import Group, jitter
@@ -27,7 +29,7 @@ _REMEMBERED = 2**22
 """How many values, at most, a refit learns from."""
 _FORGIVING_TURNS = 8
 _DESCENT_TURNS, _MOST_DESCENTS = 3, 40
-_ARRIVED = 4.0
+_ARRIVED = 5.0
 """A window that takes no parameter this many sds further is no longer a descent."""
 _STALE = 0.3
 """Kernels are built anew once a parameter's logarithm is this far from what they were built for."""
@@ -70,9 +72,21 @@ def _at(gibbs: Gibbs, t: Array) -> Energy:
     return gibbs.energy.given(gibbs.parameter_kernel.parameters.values(t))
 
 
-@jax.jit
-def _mean_and_draws(energy: Energy, frames: dict, x: Array) -> tuple[Array, list[Array]]:
-    return energy.layout.join(frames[name].origin for name in energy.layout.names), list(x)
+@jax.jit(static_argnums=(0, 3))
+def _mean_and_draws(
+    layout: Layout, frames: dict, recent: dict, count: int, draws: int
+) -> tuple[Array, list[Array]]:
+    """The first chains' present draws, and the recent mean of the others, if there are any."""
+
+    def mean(name: str) -> Array:
+        values, sums, _ = recent[name]
+        frame = frames[name]
+        means = (values + draws * frame.origin + frame.scale * sums) / (draws + 1)
+        others = means[min(count, len(means) - 1) :]
+        return functools.reduce(jnp.add, others) / len(others)
+
+    present = [layout.join(recent[name][0][k] for name in layout.names) for k in range(count)]
+    return layout.join(map(mean, layout.names)), present
 
 
 def _spread(watched: np.ndarray) -> np.ndarray:
@@ -101,13 +115,6 @@ def _stretch(watched: np.ndarray, jitters: np.ndarray, target: float) -> float:
         if far.mean() + error < 1.35 * near.mean():
             return 1
     return stretch
-
-
-def _drifting(t: np.ndarray) -> bool:
-    """Whether the chains, shaped (times, chains, parameters), all still move the same way."""
-    shifts = t[-len(t) // 3 :].mean(0) - t[: len(t) // 3 + 1].mean(0)
-    drifts = abs(shifts.mean(0)) > 2 * np.maximum(shifts.std(0), t.std(1).mean(0) / 2)
-    return bool(drifts.sum() > 0.2 * drifts.size)
 
 
 class WarmUp:
@@ -153,6 +160,11 @@ class WarmUp:
         return _DESCENT_TURNS if self.plan.descents else self.plan.turns
 
     @property
+    def _batch(self) -> int:
+        """The draws in the streams' present batch, which begins again in mid-window."""
+        return self._turn - self._turns // 2 * (self._turn > self._turns // 2)
+
+    @property
     def _acceptances(self) -> np.ndarray:
         return np.diff(self.window.tallies[:, :-1], axis=0)
 
@@ -175,7 +187,7 @@ class WarmUp:
             ensemble.reframe(0)
             self._tune_parameters()
         self._pace()
-        if turn == turns // 2:  # frames come from the second half of a window
+        if turn == turns // 2:
             ensemble.next_batch()
         ensemble.advance(1)
         self.window = jax.tree.map(lambda *rows: np.concatenate(rows), self.window, self._look())
@@ -186,10 +198,8 @@ class WarmUp:
             self.observations.append(ensemble.by_chain(chains.observe))
 
     def _close_window(self) -> None:
-        ensemble, half = self.ensemble, self._turns // 2
-        gibbs = ensemble.gibbs
-        ensemble.gibbs = gibbs.with_kernels(kernel.paced(None, 0, 0) for kernel in gibbs.kernels)
-        ensemble.reframe(self._turn - half if self._turn > half else self._turn)
+        gibbs = self.ensemble.gibbs
+        self.ensemble.gibbs = gibbs.with_kernels(k.paced(None, 0, 0) for k in gibbs.kernels)
 
     def _end_descent(self) -> None:
         gibbs = self.ensemble.gibbs
@@ -201,8 +211,9 @@ class WarmUp:
         ensemble, gibbs = self.ensemble, self.ensemble.gibbs
         if gibbs.parameter_kernel is None:
             return
-        mean, x = _mean_and_draws(gibbs.energy, ensemble.frames, ensemble.positions())
-        draws = list(zip(x, self.window.t[-1], strict=True))
+        count = parameter_tuning.draws_needed(ensemble.size, ensemble.chains)
+        mean, x = _mean_and_draws(ensemble.layout, ensemble.frames, ensemble.recent(), count, self._batch)
+        draws = list(zip(x, self.window.t[-1], strict=False))
         kernel = parameter_tuning.tuned(gibbs.parameter_kernel, gibbs.energy, draws, mean)
         ensemble.gibbs = gibbs = retuned(gibbs, parameter_kernel=kernel)
         if rebuild_for is not None:
@@ -214,13 +225,26 @@ class WarmUp:
     def _is_stale(self, t: np.ndarray) -> bool:
         return bool(np.any(np.abs(t - self.plan.built_for) > _STALE))
 
+    def _distances(self, moves: np.ndarray) -> np.ndarray:
+        """The root mean square of each move of the parameters, in their conditional sds."""
+        kernel = self.ensemble.gibbs.parameter_kernel
+        assert kernel is not None
+        whitened = moves @ np.linalg.inv(np.asarray(kernel.factors, float)[0]).T
+        return np.sqrt(np.mean(whitened**2, -1))
+
+    def _drifting(self) -> bool:
+        """Whether the parameters of all chains move the same way, or of one far and straight."""
+        if not (t := self.window.t).size:
+            return False
+        net, path = self._distances(t[-1] - t[0]), self._distances(np.diff(t, axis=0)).sum(0)
+        shifts = t[-len(t) // 3 :].mean(0) - t[: len(t) // 3 + 1].mean(0)
+        together = abs(shifts.mean(0)) > 2 * np.maximum(shifts.std(0), t.std(1).mean(0) / 2)
+        return bool(together.mean() > 0.2 or np.any(net > np.maximum(0.8 * path, 2 * _ARRIVED)))
+
     def _descend(self) -> None:
         """After a window of the descent."""
-        kernel, t = self.ensemble.gibbs.parameter_kernel, self.window.t.mean(1)
-        assert kernel is not None
-        shifts = np.linalg.solve(np.asarray(kernel.factors, float)[0], t[-1] - t[0])
-        blocked = self._acceptances[:, -2].mean() < 0.3
-        arrived = np.sqrt(np.mean(shifts**2)) < _ARRIVED and not blocked
+        t, blocked = self.window.t.mean(1), self._acceptances[:, -2].mean() < 0.3
+        arrived = self._distances(self.window.t[-1] - self.window.t[0]).max() < _ARRIVED and not blocked
         self.plan = self.plan._replace(descents=0 if arrived else self.plan.descents - 1)
         if self._is_stale(t[-1]) or blocked or not self.plan.descents:
             self._tune_parameters(t[-1] if self._is_stale(t[-1]) else None)
@@ -245,7 +269,7 @@ class WarmUp:
             and all(0.7 < stretch < 1.4 for stretch in stretches)
             and all(k.on_target(own) for k, own in zip(gibbs.kernels, acceptances, strict=False))
             and (moves is None or moves.on_target(acceptances[-2:]))
-            and not _drifting(window.t)
+            and not self._drifting()
         )
         kernels = [
             k.stretched(stretch) for k, stretch in zip(gibbs.kernels, stretches, strict=True)
@@ -264,7 +288,7 @@ class WarmUp:
             ensemble.gibbs = gibbs.with_kernels(
                 k.refitted(own) for k, own in zip(kernels, seen, strict=True)
             )
-        if stale or (moves and not moves.on_target(acceptances[-2:])) or _drifting(window.t):
+        if stale or (moves and not moves.on_target(acceptances[-2:])) or self._drifting():
             self._tune_parameters(t if stale else None)
         turns = math.ceil(1.25 * plan.turns)
         self.plan = self.plan._replace(
@@ -281,11 +305,14 @@ class WarmUp:
             self._take_turn()
             if self._turn == self._turns:
                 self._close_window()
-                finished = bool((self._descend if self.plan.descents else self._retune)())
+                draws, review = self._batch, self._descend if self.plan.descents else self._retune
+                finished = bool(review())
+                self.ensemble.reframe(draws)
                 self._begin_window()
         if not finished:
             checkpoint(True)
             self._close_window()
+            self.ensemble.reframe(self._batch)
             self._end_descent()
         self.ensemble.forget()
         return finished

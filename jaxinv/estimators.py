@@ -13,6 +13,8 @@ import optax
 from jax import Array
 
 from jaxinv.energy.coordinates import Standardised
+from jaxinv.energy.memory import require_memory, working_values
+from jaxinv.optimisation.evidence import scanned
 from jaxinv.energy.propriety import require_proper
 from jaxinv.gaussian.driver import sample_gaussian, solve_for_minimum
 from jaxinv.gaussian.factorise import is_gaussian
@@ -41,14 +43,19 @@ _KEPT_GAUSSIAN_ELEMENTS = 2**21
 """A closed form needs no draws, so by default it makes only as many as cost next to nothing."""
 
 
-def _standardised(posterior: Any, x0: Any) -> tuple[Standardised, np.ndarray | None]:
-    """And the user's start."""
+def _standardised(
+    posterior: Any, x0: Any, clock: Clock
+) -> tuple[Standardised, np.ndarray | None, tuple[np.ndarray, ...]]:
+    """With the user's start, and the coordinates of the parameters' other modes."""
     if not isinstance(posterior, Posterior):
         raise TypeError(f"`posterior` must be a Posterior, not {type(posterior).__name__}.")
-    start, of_parameters = values.starts(posterior, x0)
-    model = posterior.standardised(of_parameters)
+    start, chosen = values.starts(posterior, x0)
+    model = posterior.standardised(chosen)
     require_proper(model.typical)
-    return model, start
+    require_memory(working_values(model.exact), "Use a coarser grid, or solve it in parts.")
+    modes = scanned(model, set(chosen), clock)
+    model = posterior.standardised(modes[0]) if modes else model
+    return model, start, tuple(map(model.parameters.of_values, modes[1:]))
 
 
 def _verdict(failure: str | None) -> str:
@@ -107,13 +114,13 @@ def map_estimate(
     if optimizer is not None and not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
         raise TypeError("`optimizer` must be an optax transformation, such as optax.adam(1e-2).")
     with Clock(max_seconds, progress) as clock:
-        model, start = _standardised(posterior, x0)
+        model, start, rivals = _standardised(posterior, x0, clock)
         parameters: dict[str, Any] = {}
         unsettled = None
         if model.parameters.size:
             with clock.share(0.8):
                 key = jax.random.key(0) if key is None else _checked_key(key)
-                parameters, mean, unsettled = _estimated_parameters(model, key, start, clock)
+                parameters, mean, unsettled = _estimated_parameters(model, key, start, rivals, clock)
             model = posterior.given(parameters).standardised()
             start = mean if start is None and (model.exact.convex or clock.expired) else start
         starts = checked_starts(model, start)
@@ -141,11 +148,11 @@ def map_estimate(
 
 
 def _estimated_parameters(
-    model: Standardised, key: Array, x0: np.ndarray | None, clock: Clock
+    model: Standardised, key: Array, x0: np.ndarray | None, rivals: tuple, clock: Clock
 ) -> tuple[dict[str, Any], np.ndarray, str | None]:
     """Marginal medians of single numbers and means of arrays, the mean of x, and any failure."""
     size, layout = model.exact.size, model.exact.layout
-    request = Request("auto", default_chains(size), 0, 20, np.zeros(layout.shape, bool), {})
+    request = Request("auto", default_chains(size), 0, 20, np.zeros(layout.shape, bool), {}, rivals)
     outcome = sample(model, key, checked_starts(model, x0), request, clock)
     found = outcome.summaries
     centres = {
@@ -210,7 +217,8 @@ def cm_estimate(
         progress: Whether to show a bar; by default, in terminals and notebooks.
     """
     with Clock(max_seconds, progress) as clock:
-        (model, start), key = _standardised(posterior, x0), _checked_key(key)
+        key = _checked_key(key)
+        model, start, rivals = _standardised(posterior, x0, clock)
         energy, fields = model.energy, posterior.fields
         regions = values.regions(fields, region)
         chains = default_chains(energy.size) if chains is None else _whole(chains, 1, "chains")
@@ -223,6 +231,7 @@ def cm_estimate(
             target_ess=_positive(target_ess, "target_ess"),
             region=np.broadcast_to(energy.layout.join(regions.values(), np), energy.shape),
             functions=values.tracked_functions(posterior, track or {}),
+            rivals=rivals,
         )
         starts = checked_starts(model, start)
         store = (

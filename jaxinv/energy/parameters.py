@@ -30,6 +30,14 @@ class Positive(eqx.Module):
     def value(self, t: Array) -> Array:
         return jnp.exp(t)
 
+    def of_value(self, value: Any) -> Any:
+        """The coordinate of a value in the user's units."""
+        return np.log(value / self.start)
+
+    def grid(self, points: int) -> np.ndarray:
+        """Coordinates that span the plausible values. A width's start is a quarter of its most."""
+        return np.linspace(np.log(1 / 16), np.log(4), points)
+
     def energies(self, t: Array) -> Array:
         if self.unknown.prior is not None:
             return -self.unknown.log_prior(self.start * jnp.exp(t)) - t
@@ -42,12 +50,21 @@ class Confined(eqx.Module):
     start: Any
     unit: Any
     walls: SoftWalls
+    span: tuple[Any, Any]
+    """The least and the largest plausible value."""
 
     def _free(self, t: Array) -> Array:
         return self.walls.outside(self.start) + self.unit * t
 
     def value(self, t: Array) -> Array:
         return self.walls.inside(self._free(t))
+
+    def of_value(self, value: Any) -> Any:
+        return np.asarray((self.walls.outside(value) - self._free(0.0)) / self.unit)  # type: ignore[arg-type]
+
+    def grid(self, points: int) -> np.ndarray:
+        least, most = (float(np.ravel(end)[0]) for end in self.span)
+        return self.of_value(np.linspace(least, most, points + 2)[1:-1]).ravel()
 
     def energies(self, t: Array) -> Array:
         return self.walls.energies(self._free(t))
@@ -90,10 +107,15 @@ class Parameters(eqx.Module):
     def values(self, t: Array) -> dict[str, Array]:
         return {name: c.value(self._split(t)[name]) for name, c in self._named()}
 
-    def in_users_units(self, values: Values) -> dict[str, Array]:
-        return {
-            n: values[n] * (c.start if isinstance(c, Positive) else 1) for n, c in self._named()
-        }
+    def coordinate(self, name: str) -> Positive | Confined:
+        return self.coordinates[self.names.index(name)]
+
+    def of_values(self, values: Values) -> np.ndarray:
+        """t, for values in the user's units."""
+        return np.ravel(self.layout.join((c.of_value(values[n]) for n, c in self._named()), np))
+
+    def mask(self, names: set[str]) -> np.ndarray:
+        return np.repeat([name in names for name in self.names], self.layout.sizes)
 
     def _own_energies(self, t: Array) -> list[Array]:
         return [c.energies(self._split(t)[name]) for name, c in self._named()]

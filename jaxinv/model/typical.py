@@ -127,6 +127,9 @@ def confined_coordinate(variable: Variable, priors: Sequence[Term], start: Any) 
     if energy.without(is_constraint).only(lambda term: term.operator.linear).terms:
         mode = model.to_x(least_squares(energy, model.to_z(mode), _PRIOR_ITERATIONS))
     unit = model.unit if has_width else 1.0
+    reach = np.inf if np.isfinite(upper - lower).all() and not energy.without(is_constraint).terms else 3 * unit
+    middle = mode if has_width or start is None else start
+    span = np.clip(middle - reach, lower, upper), np.clip(middle + reach, lower, upper)
     if start is None:
         start, bump = mode, _bump(energy.shape if variable.shape else ())
         if np.abs(mode).max() < 1e-3 * unit:
@@ -141,4 +144,4 @@ def confined_coordinate(variable: Variable, priors: Sequence[Term], start: Any) 
         np.reshape(np.broadcast_to(a, energy.shape), variable.shape)
         for a in (start, lower, upper, softness)
     )
-    return Confined(start, softness, SoftWalls(lower, upper, softness))
+    return Confined(start, softness, SoftWalls(lower, upper, softness), span)

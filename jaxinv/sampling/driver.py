@@ -33,7 +33,7 @@ _SEARCH_SHARE, _WARM_UP_SHARE = 0.6, 0.85
 """Of the time left. A stage that is cut short spoils the verdict, but some draws are wanted."""
 _SECONDS_TO_FINISH = 0.6
 _SECONDS_TO_FINISH_EACH = 4e-7
-_PARAMETER_SPREAD = 0.1
+_PARAMETER_SPREAD = 0.03
 """Of the chains' starts, in a logarithm: enough for a stuck parameter to show in R-hat."""
 
 
@@ -50,6 +50,8 @@ class Request(NamedTuple):
     region: np.ndarray
     functions: dict[str, Callable[[Array, dict[str, Array]], Array]]
     """Of x, as solvers lay it out, and of the parameters' values."""
+    rivals: tuple[np.ndarray, ...] = ()
+    """The parameters' coordinates at other modes, each of which gets chains."""
 
 
 def _of_z(function: Callable, frame: tuple, z: Array, values: dict[str, Array]) -> Array:
@@ -117,7 +119,8 @@ def _ensemble(
         )
     blocks = tuple(names for names, _ in kinds)
     gibbs = Gibbs(symbolic, built(kinds, symbolic, typical, centre), blocks, moves)
-    t = _PARAMETER_SPREAD * rng.uniform(-1, 1, (len(starts), count)).astype(starts.dtype)
+    t = np.resize([np.zeros(count), *request.rivals], (len(starts), count))
+    t = (t + _PARAMETER_SPREAD * rng.uniform(-1, 1, t.shape)).astype(starts.dtype)
     return Ensemble(
         Sampler(gibbs, in_coordinates(request, model).functions), starts, t, request.keep, rng
     )

@@ -117,10 +117,14 @@ def draws_needed(size: int, chains: int) -> int:
     return min(-(-_LARGE // size), max(chains // 2, 1))
 
 
+def turns(kernel: ParameterKernel, size: int) -> int:
+    return 2 if kernel.transport is not None and size < _LARGE else 1
+
+
 def untuned(
     parameters: Parameters, symbolic: Energy, mean: Array, carries: bool
 ) -> ParameterKernel:
-    """A kernel of the right structure, which is to be `tuned` or restored."""
+    """A kernel of the right structure, which takes no turn until it is `tuned`."""
     count = parameters.size
     t, transport = np.zeros(count, mean.dtype), None
     if carries:
@@ -129,8 +133,7 @@ def untuned(
         cut = {name: getattr(transport, name)[:count] for name in ("rates", "shifts", "traces")}
         transport = dataclasses.replace(transport, **cut)
     factors = np.stack([np.eye(count)] * 2) / symbolic.size**0.5
-    turns = 2 if carries and symbolic.size < _LARGE else 1
-    settings = t, factors, np.full(2, LONGEST_STEP), np.int32(turns), LONGEST_REACH / 2
+    settings = t, factors, np.full(2, LONGEST_STEP), np.int32(0), LONGEST_REACH / 2
     return jax.tree.map(placed, ParameterKernel(parameters, transport, *settings))  # type: ignore[arg-type]
 
 

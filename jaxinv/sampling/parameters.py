@@ -84,7 +84,8 @@ class ParameterKernel(eqx.Module):
         kept = jnp.where(descending, 0, math.sqrt(1 - _RENEWAL**2))
         momentum = kept * momentum + _RENEWAL * noise[2:]
         # An occasional short step gets into narrow corners. In the descent, √2 is a Newton step.
-        size = jnp.where(descending, 2**0.5, self.step_sizes[turn]) * jnp.minimum(0.2 + 4 * shrink, 1)
+        size = jnp.where(descending, 2**0.5, self.step_sizes[turn])
+        size *= jnp.minimum(0.2 + jnp.where(descending, 1.5, 4) * shrink, 1)
         steps = jnp.where(
             descending, 1, jnp.clip(jnp.round(1 / self.step_sizes[turn]), 1, _MOST_STEPS)
         )
@@ -138,7 +139,7 @@ class ParameterKernel(eqx.Module):
     def paced(self, acceptances: np.ndarray, agility: float) -> Self:
         """For the next warm-up transition, given the last one's mean acceptances."""
         if reach := float(self.reach):
-            return retuned(self, reach=min(reach * 2 ** (2 * acceptances[0] - 1.3), LONGEST_REACH))
+            return retuned(self, reach=min(reach * 2 ** (2 * acceptances[0] - 1), LONGEST_REACH))
         sizes = np.asarray(self.step_sizes) * np.exp(agility * (acceptances - _TARGET))
         return retuned(self, step_sizes=np.minimum(sizes, LONGEST_STEP))
 

@@ -175,7 +175,7 @@ class WarmUp:
         last = self._acceptances[-1] if turn else [None] * len(gibbs.kernels)
         pairs = zip(gibbs.kernels, last, strict=False)
         gibbs = gibbs.with_kernels(kernel.paced(own, agility, forgiving) for kernel, own in pairs)
-        if turn and gibbs.parameter_kernel:
+        if turn and gibbs.parameter_kernel and plan.descents < _MOST_DESCENTS:
             gibbs = retuned(
                 gibbs, parameter_kernel=gibbs.parameter_kernel.paced(last[-2:], agility)
             )  # type: ignore[arg-type]
@@ -185,7 +185,6 @@ class WarmUp:
         ensemble, turn, turns = self.ensemble, self._turn, self._turns
         if not ensemble.time:
             ensemble.reframe(0)
-            self._tune_parameters()
         self._pace()
         if turn == turns // 2:
             ensemble.next_batch()
@@ -201,11 +200,11 @@ class WarmUp:
         gibbs = self.ensemble.gibbs
         self.ensemble.gibbs = gibbs.with_kernels(k.paced(None, 0, 0) for k in gibbs.kernels)
 
-    def _end_descent(self) -> None:
+    def _release_parameters(self, **changes: Any) -> None:
         gibbs = self.ensemble.gibbs
-        if gibbs.parameter_kernel:
-            kernel = retuned(gibbs.parameter_kernel, reach=0.0)
-            self.ensemble.gibbs = retuned(gibbs, parameter_kernel=kernel)
+        if kernel := gibbs.parameter_kernel:
+            turns = parameter_tuning.turns(kernel, self.ensemble.size)
+            self.ensemble.gibbs = retuned(gibbs, parameter_kernel=retuned(kernel, turns=turns, **changes))
 
     def _tune_parameters(self, rebuild_for: np.ndarray | None = None) -> None:
         ensemble, gibbs = self.ensemble, self.ensemble.gibbs
@@ -243,13 +242,18 @@ class WarmUp:
 
     def _descend(self) -> None:
         """After a window of the descent."""
+        if self.plan.descents == _MOST_DESCENTS:  # the parameters have waited for x to settle
+            self.plan = self.plan._replace(descents=_MOST_DESCENTS - 1)
+            self._tune_parameters()
+            self._release_parameters()
+            return
         t, blocked = self.window.t.mean(1), self._acceptances[:, -2].mean() < 0.3
         arrived = self._distances(self.window.t[-1] - self.window.t[0]).max() < _ARRIVED and not blocked
         self.plan = self.plan._replace(descents=0 if arrived else self.plan.descents - 1)
         if self._is_stale(t[-1]) or blocked or not self.plan.descents:
             self._tune_parameters(t[-1] if self._is_stale(t[-1]) else None)
         if not self.plan.descents:
-            self._end_descent()
+            self._release_parameters(reach=0.0)
 
     def _retune(self) -> bool:
         """Learn from a whole window, and say whether all stands still."""
@@ -313,6 +317,6 @@ class WarmUp:
             checkpoint(True)
             self._close_window()
             self.ensemble.reframe(self._batch)
-            self._end_descent()
+            self._release_parameters(reach=0.0)
         self.ensemble.forget()
         return finished

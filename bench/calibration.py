@@ -3,6 +3,7 @@
 Truths and data come from NumPy alone, so that they share no code with what is checked.
 """
 
+import dataclasses
 from typing import NamedTuple
 from unittest import mock
 
@@ -15,12 +16,14 @@ import scipy.stats
 import jaxinv as ji
 from jaxinv.sampling import choice
 from jaxinv.sampling.hmc import Hamiltonian
+from jaxinv.sampling.transport import Transport
 
 SIZE = 12
 PSF = np.array([0.15, 0.65, 0.2])
 ALPHA, SD = 3.0, 0.2
+WIDTH, STRIPE = 0.9, 0.3
 LOG_SD = 0.4
-"""Of the log-normal hyperpriors about ALPHA and SD."""
+"""Of the log-normal hyperpriors about ALPHA, SD and WIDTH."""
 DRAWS = 19
 """Ranks are taken among this many draws, far enough apart to be independent."""
 SIGNIFICANCE = 1e-3
@@ -30,6 +33,8 @@ class Setting(NamedTuple):
     method: str
     gaussian: bool = False
     unknowns: bool = False
+    several: bool = False
+    """Two variables, and a blur of unknown width."""
 
 
 class Overheated(Hamiltonian):
@@ -44,8 +49,31 @@ def _log_normal(median, value):
     return -((jnp.log(value / median) / LOG_SD) ** 2) / 2 - jnp.log(value)
 
 
+def _with_several(rng):
+    """One blurred signal, seen in four rows that each have an offset."""
+    alpha, width = np.array([ALPHA, WIDTH]) * rng.lognormal(0, LOG_SD, 2)
+    x, offsets = np.cumsum(rng.laplace(0, 1 / alpha, SIZE)), rng.normal(0, STRIPE, (4, 1))
+    psf = np.exp(-((np.arange(-3, 4) / width) ** 2) / 2)
+    blurred = scipy.ndimage.convolve(x, psf / psf.sum(), mode="constant")
+    data = blurred + offsets + rng.normal(0, SD / 2, (4, SIZE))
+    truth = {"x": x, "offsets": offsets, "width": width, "alpha": alpha}
+    x, offsets = ji.Variable("x", SIZE), ji.Variable("offsets", (4, 1))
+    alpha, width = (
+        ji.Unknown(jax.tree_util.Partial(_log_normal, median), name=name)
+        for median, name in ((ALPHA, "alpha"), (WIDTH, "width"))
+    )
+    blur = ji.operators.Convolution(ji.psfs.Gaussian(width, shape=7), SIZE, boundary="zero")
+    return ji.Posterior(
+        ji.likelihoods.Gaussian(blur @ x + offsets, data, sd=SD / 2),
+        ji.priors.TotalVariation(alpha, boundary="start").on(x),
+        ji.priors.Gaussian(sd=STRIPE).on(offsets),
+    ), truth
+
+
 def simulate(setting, rng):
     """A posterior, and the true value of everything that is unknown in it."""
+    if setting.several:
+        return _with_several(rng)
     truth, alpha, sd = {}, ALPHA, SD
     if setting.unknowns:
         alpha, sd = np.array([ALPHA, SD]) * rng.lognormal(0, LOG_SD, 2)
@@ -72,7 +100,7 @@ def _trial(setting, seed, target_ess):
     key = jax.random.key(seed)
     cm = ji.cm_estimate(posterior, key, method=setting.method, target_ess=target_ess)
     ranks, covered = {}, {}
-    for name, summary in ({"x": cm} | cm.tracked).items():
+    for name, summary in dict(cm).items():
         lower, upper = summary.interval(0.95)
         ranks[name] = np.ravel((_spaced(summary.draws) < truth[name]).sum(0))
         covered[name] = np.mean((lower <= truth[name]) & (truth[name] <= upper))
@@ -130,8 +158,26 @@ def calibrate_broken(trials, target_ess=200):
         return calibrate(Setting("hmc"), trials, target_ess) | {"method": "hmc, broken on purpose"}
 
 
+def calibrate_without_jacobian(trials, target_ess=200):
+    """Broken on purpose: x follows the parameters, and the change of volume is left out."""
+    from_point = Transport.from_point
+
+    def forgetful(self, x, t):
+        return from_point(dataclasses.replace(self, traces=0 * self.traces), x, t)
+
+    jax.clear_caches()  # a patched method does not change what JAX has compiled
+    try:
+        with mock.patch.object(Transport, "from_point", forgetful):
+            row = calibrate(Setting("local", several=True), trials, target_ess)
+    finally:
+        jax.clear_caches()
+    return row | {"method": "local, Jacobian left out"}
+
+
 def run(quick: bool) -> list[dict]:
     trials = 20 if quick else 200
     settings = [Setting(m, unknowns=u) for u in (False, True) for m in ("hmc", "local")]
     settings.append(Setting("auto", gaussian=True))
-    return [*(calibrate(setting, trials) for setting in settings), calibrate_broken(trials)]
+    settings += [Setting(method, several=True) for method in ("hmc", "local")]
+    rows = [calibrate(setting, trials) for setting in settings]
+    return [*rows, calibrate_broken(trials), calibrate_without_jacobian(trials)]

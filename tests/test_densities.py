@@ -191,7 +191,7 @@ WAVES = operators.Function(jnp.cumsum, X.shape, linear=True)
         (lambda: ji.Posterior(NOISE, priors.L1(ji.Unknown()), priors.Cauchy(1)), "normaliser"),
         (lambda: ji.Posterior(NOISE, priors.L1(ji.Unknown(), transform=WAVES)), "normaliser"),
         (
-            lambda: ji.Posterior(*[likelihoods.Gaussian(A, DATA, sd=ji.Unknown())] * 2),
+            lambda: ji.Posterior(*(likelihoods.Gaussian(A, DATA, sd=ji.Unknown()) for _ in "ab")),
             "share a name",
         ),
         (lambda: ji.Posterior(NOISE, priors.L1(ji.Unknown())).energy(X), "`alpha` is unknown"),

@@ -9,9 +9,11 @@ import numpy as np
 import scipy.stats
 
 import jaxinv as ji
-from bench.verdicts.families import FAMILIES, between
+from bench.verdicts import families, several
+from bench.verdicts.families import between
 
-PROBLEMS, QUICK_PROBLEMS = 405, 27
+FAMILIES = *families.FAMILIES, *several.FAMILIES
+PROBLEMS, QUICK_PROBLEMS = 45 * len(FAMILIES), 3 * len(FAMILIES)
 SIZES = 0, 0, 1, 0, 1, 0, 1, 0, 2
 """Most problems are small or middling, since a fault shows as well there and sooner."""
 STANDARD_ERRORS = 7
@@ -26,12 +28,15 @@ TOLERANCE = 1e-4
 def cm_error(problem, cm):
     """The worst element's error, in the mean or in the sd, over what chance allows it."""
     truth = problem.marginals
-    mean = (cm.mean.ravel().astype(float) - problem.offset) / problem.unit
-    std, mcse = (field.ravel().astype(float) / problem.unit for field in (cm.std, cm.mcse))
+    mean, std, mcse, ess = (
+        np.concatenate([getattr(cm[name], field) for name in cm], axis=None, dtype=float)
+        for field in ("mean", "std", "mcse", "ess")
+    )
+    mean, std, mcse = (array / problem.unit for array in (mean - problem.offset, std, mcse))
     sd = np.where(np.isnan(truth.std), std, truth.std)
     allowed = STANDARD_ERRORS * mcse * np.maximum(sd / std, 1) + EXACT * sd
     # A variance is about gamma-distributed; a rare, distant mode makes it very uncertain.
-    shape, logs = cm.ess.ravel().clip(max=1e12) / (truth.kurtosis - 1), np.log(std / sd)
+    shape, logs = ess.clip(max=1e12) / (truth.kurtosis - 1), np.log(std / sd)
     limit = scipy.stats.gamma.ppf(np.where(logs > 0, 1 - CHANCE, CHANCE), shape, scale=1 / shape)
     # Under a power-law tail, one draw alone may add more than a gamma law allows.
     lone = 1 + (truth.reach / sd) ** 2 / cm.diagnostics["draws"]
@@ -42,7 +47,7 @@ def cm_error(problem, cm):
 
 def map_error(problem, best):
     """The excess of the energy, or the worst element's distance, over what `tol` allows."""
-    x = (np.asarray(best.x, float).ravel() - problem.offset) / problem.unit
+    x = (np.concatenate(list(dict(best).values()), axis=None, dtype=float) - problem.offset) / problem.unit
     excess, distance = problem.map_errors(x)
     return float(max(excess / (TOLERANCE * x.size), distance / WORST_MAP_DISTANCE))
 

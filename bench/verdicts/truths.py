@@ -1,5 +1,6 @@
 """Posteriors in float64 by quadrature, forward–backward and sparse solves. None uses jaxinv."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -104,3 +105,60 @@ def gaussian(precision, pull, elements):
     std = np.full(len(pull), np.nan)
     std[elements] = np.sqrt((units * factors.solve(units)).sum(0))
     return Marginals(factors.solve(pull), std, np.full(len(pull), 3.0), 6.7 * std)
+
+
+class Waves:
+    """A periodic Gaussian blur of a field under α Σ (Dx)², where each frequency stands alone."""
+
+    def __init__(self, shape, psf_shape):
+        self.shape, self.offsets = shape, [np.arange(k) - k // 2 for k in psf_shape]
+        self.angles = [2 * np.pi * np.fft.fftfreq(n) for n in shape]
+        self.roughness = sum(np.ix_(*(2 - 2 * np.cos(angle) for angle in self.angles))).ravel()
+
+    def transfer(self, width):
+        profiles = (np.exp(-((offset / width) ** 2) / 2) for offset in self.offsets)
+        triples = zip(profiles, self.offsets, self.angles, strict=True)
+        lines = (np.cos(np.outer(angle, o)) @ p / p.sum() for p, o, angle in triples)
+        return functools.reduce(np.multiply.outer, lines).ravel()
+
+    def _image(self, spectrum):
+        return np.fft.ifftn(spectrum.reshape(self.shape), norm="ortho").real
+
+    def simulated(self, rng, width, sd, alpha):
+        white = np.fft.fftn(rng.normal(size=self.shape), norm="ortho").ravel()
+        x = white / np.sqrt(2 * alpha * np.where(self.roughness > 0, self.roughness, np.inf))
+        return self._image(self.transfer(width) * x) + sd * rng.normal(size=self.shape)
+
+    def _log_evidence(self, powers, width, sds, alphas):
+        """The level of x is flat, so the data's own level says nothing."""
+        signal = (self.transfer(width)[1:] ** 2 / (2 * self.roughness[1:])) / alphas[:, None]
+        variances = signal + sds[:, None, None] ** 2
+        return -(np.log(variances) + powers[1:] / variances).sum(-1) / 2
+
+    def marginals(self, y, medians, log_sd, points=33):
+        """Of x, the width, sd and α under log-normal priors, on a grid that closes in on them."""
+        spectrum = np.fft.fftn(y, norm="ortho").ravel()
+        ends = np.log(medians)[:, None] + 7 * log_sd * np.array([-1, 1])
+        for _ in range(4):
+            axes = np.linspace(*ends.T, points).T
+            widths, sds, alphas = np.exp(axes)
+            logs = np.array([self._log_evidence(abs(spectrum) ** 2, w, sds, alphas) for w in widths])
+            logs -= sum(np.ix_(*((axes - np.log(medians)[:, None]) / log_sd) ** 2)) / 2
+            held = np.argwhere(logs > logs.max() - 16)
+            edges = np.clip([held.min(0) - 1, held.max(0) + 1], 0, points - 1).T
+            ends = np.take_along_axis(axes, edges, 1)
+        masses = np.exp(logs - logs.max())
+        of_parameters = _marginals(
+            np.exp(axes), np.array([np.einsum(f"ijk->{axis}", masses) for axis in "ijk"])
+        )
+        means, variance, count = [], 0, 2000
+        picks = np.searchsorted(masses.cumsum(), masses.sum() * (np.arange(count) + 0.5) / count)
+        for i, j, k in np.transpose(np.unravel_index(picks, masses.shape)):
+            gain = self.transfer(widths[i]) / sds[j]
+            precision = gain**2 + 2 * alphas[k] * self.roughness
+            means.append(self._image(gain / sds[j] * spectrum / precision).ravel())
+            variance += np.mean(1 / precision) / count
+        std = np.sqrt(variance + np.var(means, 0))
+        # A mixture of Gaussians has heavier tails than one; this allows for them.
+        of_x = np.mean(means, 0), std, np.full(y.size, 4.0), 9 * std
+        return Marginals(*map(np.concatenate, zip(of_x, of_parameters, strict=True)))

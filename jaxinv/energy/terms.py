@@ -21,6 +21,7 @@ from jaxinv.operators.base import Wrapper, probed_spectrum
 from jaxinv.potentials import Potential
 from jaxinv.support.checks import Shape
 from jaxinv.support.precision import working_dtype
+from jaxinv.support.pytree import Pytree
 
 
 def total(parts: Iterable[Any], start: Any = 0.0) -> Any:
@@ -223,7 +224,7 @@ class Shifted(Wrapper):
         return self.operator.complex_output
 
 
-class Energy(eqx.Module):
+class Energy(Pytree):
     """A sum of terms over one real array, which may hold several blocks."""
 
     terms: tuple[Term, ...]

@@ -13,7 +13,7 @@ from jax import Array
 
 from jaxinv import potentials
 from jaxinv.energy.terms import Term
-from jaxinv.expressions.algebra import symbols
+from jaxinv.expressions.algebra import is_symbolic, symbols
 from jaxinv.operators.differences import Differences, differences_at
 from jaxinv.operators.graph import EdgeDifferences
 from jaxinv.priors.base import Prior, as_alpha
@@ -31,6 +31,8 @@ def _as_potential(potential: Any) -> potentials.Potential:
         potential = potentials.Elementwise(as_pytree_function(potential, "potential"))
     if potential.support is not None or potential.grouped:
         raise ValueError("`potential` must be a function of one difference, and not a bound.")
+    if is_symbolic(potential):  # the posterior says what is wrong with that
+        return potential
     if jax.eval_shape(potential.value, jax.ShapeDtypeStruct((2, 3), jnp.float32)).shape != (2, 3):
         raise ValueError("`potential` must give one value for each difference; do not sum them.")
     return potential

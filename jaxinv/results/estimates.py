@@ -166,7 +166,9 @@ class CMEstimate(Summary, _ByName):
         if not isinstance(posterior, Posterior):
             raise TypeError("Pass the model as `posterior`: a file holds only a record of it.")
         unknowns = {name: self[name] for name in (*self.variables, *self.settings["unknowns"])}
+        numbers = (name for name in self.settings["unknowns"] if not self[name].mean.ndim)
         means = {name: summary.mean for name, summary in unknowns.items()}
+        means |= {name: self[name].marginals.quantile(0.5) for name in numbers}
         at_mean, at_draw = residuals(posterior, means, likelihood), None
         if self.chains.size:
             draw = {name: chains[-1, -1] for name, chains in simultaneous_chains(unknowns).items()}

@@ -149,10 +149,12 @@ def test_a_write_that_runs_out_of_room_leaves_the_earlier_checkpoint(tmp_path):
 
 
 def store(path, posterior=None, key=KEY, start=0.0, **changes):
-    standard = (posterior or model()).standardised()
+    posterior = posterior or model()
+    standard = posterior.standardised()
     energy = standard.energy
     request = Request("hmc", 4, 100, 100.0, np.ones(energy.shape, bool), {})._replace(**changes)
-    return Checkpoint(path, standard, key, [np.full(energy.shape, start, np.float32)], request)
+    starts = [np.full(energy.shape, start, np.float32)]
+    return Checkpoint(path, standard, key, starts, request, posterior.fields)
 
 
 def saved(path, *arguments, **options):

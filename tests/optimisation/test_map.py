@@ -9,7 +9,7 @@ import scipy.optimize
 import jaxinv as ji
 from bench.cases import load_case
 from jaxinv import estimators, likelihoods, operators, priors
-from jaxinv.optimisation import bases
+from jaxinv.optimisation import problems
 from tests.operators.contract import dense
 from tests.problems import needs_shared
 
@@ -90,7 +90,7 @@ def test_against_cvxpy(kind, boundary):
 
 @pytest.mark.parametrize("kind", ["isotropic, missing data", "laplace", "smooth in a box"])
 def test_the_cosine_basis_against_cvxpy(kind, monkeypatch):
-    monkeypatch.setattr(bases, "_LARGEST_DENSE", 0)
+    monkeypatch.setattr(problems, "_LARGEST_DENSE", 0)
     check_against_cvxpy(kind, "reflect", np.outer([1, 2, 1], [1, 3, 4, 3, 1]) / 48)
 
 

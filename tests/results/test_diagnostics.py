@@ -91,12 +91,12 @@ def test_residuals_of_the_truth_are_standard_normal(noise):
     rng = np.random.default_rng(1)
     x = rng.exponential(size=N).astype(np.float32)
     likelihood = NOISES[noise](x, rng)
-    scores = residuals(ji.Posterior(likelihood), x, 0)
+    scores = residuals(ji.Posterior(likelihood), {"x": x}, 0)
     seen = ~np.isnan(scores)
     assert seen.sum() == likelihood.count
     assert scipy.stats.kstest(scores[seen], "norm").pvalue > 1e-3
     higher = x - 1 if noise == "transmission" else x + 1
-    assert np.nanmean(residuals(ji.Posterior(likelihood), higher, 0)) < -0.2
+    assert np.nanmean(residuals(ji.Posterior(likelihood), {"x": higher}, 0)) < -0.2
 
 
 def test_chains_thinned_differently_are_lined_up():

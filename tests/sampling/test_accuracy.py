@@ -12,7 +12,7 @@ import jaxinv as ji
 from bench.accuracy import errors
 from bench.cases import load_case
 from jaxinv import likelihoods, operators, priors
-from jaxinv.sampling.hmc import Hamiltonian
+from jaxinv.energy.terms import Energy
 from tests.operators.contract import dense
 from tests.problems import SHARED, needs_shared
 
@@ -220,7 +220,7 @@ def test_the_accept_test_is_sound_in_float32_at_ten_million_unknowns():
     posterior = ji.Posterior(
         likelihoods.Gaussian(operator, data, sd=sd), priors.TotalVariation(alpha)
     )
-    centred = Hamiltonian.build(posterior.as_energy(), {}, jnp.asarray(centre)).energy
+    centred = jax.jit(Energy.centred)(posterior.as_energy(), centre)
     start, end = sd * rng.standard_normal((2, *shape), np.float32)
 
     def energy(offset):

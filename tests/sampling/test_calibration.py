@@ -18,6 +18,19 @@ def test_a_broken_sampler_is_caught():
     assert not row["calibrated"]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["hmc", "local"])
+def test_two_variables_and_an_unknown_blur_are_calibrated(method):
+    row = calibration.calibrate(calibration.Setting(method, several=True), 14, target_ess=60)
+    assert row["calibrated"], row
+
+
+@pytest.mark.slow
+def test_a_transport_without_its_jacobian_is_caught():
+    row = calibration.calibrate_without_jacobian(14, target_ess=60)
+    assert row["p of uniform ranks"] < calibration.SIGNIFICANCE, row
+
+
 @pytest.mark.parametrize(("shift", "spread"), [(0.5, 1), (0, 0.6), (0, 1.6)])
 def test_ranks_reveal_a_shift_or_a_wrong_spread(shift, spread):
     rng = np.random.default_rng(0)

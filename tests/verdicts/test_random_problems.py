@@ -16,9 +16,9 @@ SEED = 1
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("family", families.FAMILIES, ids=lambda family: family.__name__)
+@pytest.mark.parametrize("family", verdicts.FAMILIES, ids=lambda family: family.__name__)
 def test_none_is_converged_and_wrong(family):
-    seeds = range(families.FAMILIES.index(family), verdicts.QUICK_PROBLEMS, len(families.FAMILIES))
+    seeds = range(verdicts.FAMILIES.index(family), verdicts.QUICK_PROBLEMS, len(verdicts.FAMILIES))
     for outcome in (outcome for seed in seeds for outcome in verdicts.trial(seed)):
         assert not verdicts.is_wrong(outcome), outcome
         assert outcome["converged"] or outcome["limited"], outcome

@@ -120,7 +120,9 @@ def map_estimate(
         if model.parameters.size:
             with clock.share(0.8):
                 key = jax.random.key(0) if key is None else _checked_key(key)
-                parameters, mean, unsettled = _estimated_parameters(model, key, start, rivals, clock)
+                parameters, mean, unsettled = _estimated_parameters(
+                    model, key, start, rivals, clock
+                )
             model = posterior.given(parameters).standardised()
             start = mean if start is None and (model.exact.convex or clock.expired) else start
         starts = checked_starts(model, start)

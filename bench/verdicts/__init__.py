@@ -47,7 +47,9 @@ def cm_error(problem, cm):
 
 def map_error(problem, best):
     """The excess of the energy, or the worst element's distance, over what `tol` allows."""
-    x = (np.concatenate(list(dict(best).values()), axis=None, dtype=float) - problem.offset) / problem.unit
+    x = (
+        np.concatenate(list(dict(best).values()), axis=None, dtype=float) - problem.offset
+    ) / problem.unit
     excess, distance = problem.map_errors(x)
     return float(max(excess / (TOLERANCE * x.size), distance / WORST_MAP_DISTANCE))
 

@@ -78,8 +78,15 @@ def sources_and_sky(rng, size):
 
     of_sources, _ = truths.quadrature(lambda s: rise(s, np.arange(KINDS)), [best, 0], 0, np.inf)
     sd = np.sqrt(share + (share * of_sources.std) ** 2)
-    of_sky = share * (y - of_sources.mean), sd, np.maximum(of_sources.kurtosis, 3), of_sources.reach + 7
-    marginals = truths.Marginals(*(np.r_[a[kind], b[kind]] for a, b in zip(of_sources, of_sky, strict=True)))
+    of_sky = (
+        share * (y - of_sources.mean),
+        sd,
+        np.maximum(of_sources.kurtosis, 3),
+        of_sources.reach + 7,
+    )
+    marginals = truths.Marginals(
+        *(np.r_[a[kind], b[kind]] for a, b in zip(of_sources, of_sky, strict=True))
+    )
 
     def map_errors(x):
         s, b = np.split(x, 2)
@@ -110,7 +117,9 @@ def unknown_blur(rng, size):
         likelihoods.Gaussian(A, unit * y, sd=sd), priors.Smoothness(alpha, boundary="periodic")
     )
     marginals, method = waves.marginals(y, medians, LOG_SD), rng.choice(["auto", "local", "hmc"])
-    return Problem(posterior, np.r_[np.full(y.size, unit), scales], 0.0, marginals, None, str(method))
+    return Problem(
+        posterior, np.r_[np.full(y.size, unit), scales], 0.0, marginals, None, str(method)
+    )
 
 
 FAMILIES = image_and_stripes, sources_and_sky, unknown_blur

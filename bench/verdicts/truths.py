@@ -142,7 +142,9 @@ class Waves:
         for _ in range(4):
             axes = np.linspace(*ends.T, points).T
             widths, sds, alphas = np.exp(axes)
-            logs = np.array([self._log_evidence(abs(spectrum) ** 2, w, sds, alphas) for w in widths])
+            logs = np.array(
+                [self._log_evidence(abs(spectrum) ** 2, w, sds, alphas) for w in widths]
+            )
             logs -= sum(np.ix_(*((axes - np.log(medians)[:, None]) / log_sd) ** 2)) / 2
             held = np.argwhere(logs > logs.max() - 16)
             edges = np.clip([held.min(0) - 1, held.max(0) + 1], 0, points - 1).T

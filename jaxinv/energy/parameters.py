@@ -15,59 +15,60 @@ from jaxinv.expressions.algebra import Values, given
 from jaxinv.expressions.unknown import DEFAULT_LOG_SD, Unknown
 
 
-class Positive(eqx.Module):
-    """An Unknown, in units of its starting value. Its coordinate is the logarithm."""
-
-    unknown: Unknown
-    start: Any
-    offset: Any
-    """The logarithm of the start over the typical value."""
-
-    def __init__(self, unknown: Unknown, start: Any) -> None:
-        self.unknown, self.start = unknown, np.float64(start)
-        self.offset = np.log(self.start / np.float64(unknown.typical))
-
-    def value(self, t: Array) -> Array:
-        return jnp.exp(t)
-
-    def of_value(self, value: Any) -> Any:
-        """The coordinate of a value in the user's units."""
-        return np.log(value / self.start)
-
-    def grid(self, points: int) -> np.ndarray:
-        """Coordinates that span the plausible values. A width's start is a quarter of its most."""
-        return np.linspace(np.log(1 / 16), np.log(4), points)
-
-    def energies(self, t: Array) -> Array:
-        if self.unknown.prior is not None:
-            return -self.unknown.log_prior(self.start * jnp.exp(t)) - t
-        return ((t + self.offset) / DEFAULT_LOG_SD) ** 2 / 2
-
-
 class Confined(eqx.Module):
-    """A Variable inside an operator. Its coordinate is a distance from the start, in `unit`."""
+    """An array within walls. Its coordinate is a free distance from the start, in `unit`."""
 
     start: Any
     unit: Any
-    walls: SoftWalls
+    walls: SoftWalls | None
     span: tuple[Any, Any]
     """The least and the largest plausible value."""
 
-    def _free(self, t: Array) -> Array:
-        return self.walls.outside(self.start) + self.unit * t
+    def _free(self, value: Any) -> Any:
+        return value if self.walls is None else self.walls.outside(value)
 
     def value(self, t: Array) -> Array:
-        return self.walls.inside(self._free(t))
+        free = self._free(self.start) + self.unit * t
+        return free if self.walls is None else self.walls.inside(free)
 
     def of_value(self, value: Any) -> Any:
-        return np.asarray((self.walls.outside(value) - self._free(0.0)) / self.unit)  # type: ignore[arg-type]
+        return np.asarray((self._free(value) - self._free(self.start)) / self.unit)
 
     def grid(self, points: int) -> np.ndarray:
+        """Coordinates that span the plausible values of one number."""
         least, most = (float(np.ravel(end)[0]) for end in self.span)
         return self.of_value(np.linspace(least, most, points + 2)[1:-1]).ravel()
 
     def energies(self, t: Array) -> Array:
-        return self.walls.energies(self._free(t))
+        free = self._free(self.start) + self.unit * t
+        return jnp.zeros(()) if self.walls is None else self.walls.energies(free)
+
+
+class Positive(eqx.Module):
+    """An Unknown, in units of its starting value."""
+
+    unknown: Unknown
+    start: Any
+    log: Confined
+    """Its logarithm, within the support of its prior."""
+    offset: Any
+    """The logarithm of the start over the typical value."""
+
+    def value(self, t: Array) -> Array:
+        return jnp.exp(self.log.value(t))
+
+    def of_value(self, value: Any) -> Any:
+        """The coordinate of a value in the user's units."""
+        return self.log.of_value(np.log(value / self.start))
+
+    def grid(self, points: int) -> np.ndarray:
+        return self.log.grid(points)
+
+    def energies(self, t: Array) -> Array:
+        log = self.log.value(t)
+        if self.unknown.prior is None:
+            return ((log + self.offset) / DEFAULT_LOG_SD) ** 2 / 2
+        return self.log.energies(t) - self.unknown.log_prior(self.start * jnp.exp(log)) - log
 
 
 class Parameters(eqx.Module):

@@ -192,10 +192,7 @@ class Posterior(Factor):
         terms, fields = self.terms(), self.fields
         own = [t for t in terms if not variables(t.operator).keys() & fields.keys()]
         coordinates: dict[str, Any] = {
-            u.label: Positive(u, starts[u.label])
-            if u.label in starts
-            else typical.positive_coordinate(u)
-            for u in self.unknowns
+            u.label: typical.positive_coordinate(u, starts.get(u.label)) for u in self.unknowns
         }
         relative = {
             u.label: coordinates[u.label].start * u.replace(prior=None, typical=None)

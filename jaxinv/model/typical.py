@@ -1,10 +1,11 @@
 """Where the search for a parameter begins, and where its default prior is centred."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
 import numpy as np
+from jax import Array
 
 from jaxinv.energy.coordinates import Standardised
 from jaxinv.energy.fitting import data_spread, least_squares, variable_spread
@@ -30,6 +31,8 @@ _SIGNAL_TO_NOISE = 30
 _SPREAD_PER_STEP = 4
 """A prior's typical argument, such as a difference, is this much smaller than x's spread."""
 _LOG_GRID = np.linspace(-40, 40, 8001)
+_SPAN = np.log([1 / 16, 4])
+"""The plausible values, over the typical one. A PSF's typical width is a quarter of its most."""
 _PRIOR_ITERATIONS = 200
 
 
@@ -95,20 +98,47 @@ def typical_value(
     return np.float64(1)
 
 
-def positive_coordinate(unknown: Unknown) -> Positive:
-    """It starts at its typical value, or as near to that as a prior of the user's allows."""
-    start = np.float64(unknown.typical)
+@jax.jit
+def _log_priors(unknown: Unknown, values: Array) -> Array:
+    return jax.vmap(unknown.log_prior)(values)
+
+
+def _heights(unknown: Unknown, logs: np.ndarray) -> np.ndarray:
+    """The log-density of these logarithms."""
+    with np.errstate(over="ignore"):
+        heights = np.asarray(_log_priors(unknown, np.exp(logs)), float) + logs
+    return np.where(np.isfinite(heights), heights, -np.inf)
+
+
+def _support(unknown: Unknown, logs: np.ndarray, allowed: np.ndarray) -> Iterator[float]:
+    """The logarithms just beyond each end of a prior's support."""
+    for step, last in zip((-1, 1), np.flatnonzero(allowed)[[0, -1]], strict=True):
+        if not 0 <= last + step < len(logs):
+            yield step * np.inf
+            continue
+        between = np.linspace(logs[last + step], logs[last], len(logs))
+        yield between[max(np.isfinite(_heights(unknown, between)).argmax() - 1, 0)]
+
+
+def positive_coordinate(unknown: Unknown, start: Any) -> Positive:
+    """By default it starts at its typical value, or as near as a prior of the user's allows."""
+    typical = np.log(np.float64(unknown.typical))
+    here, span, walls = typical if start is None else np.log(start), typical + _SPAN, None
     if unknown.prior is not None:
-        with np.errstate(over="ignore"):
-            values = start * np.exp(_LOG_GRID)
-            heights = np.asarray(jax.jit(jax.vmap(Unknown.log_prior, (None, 0)))(unknown, values))
-        heights = heights + _LOG_GRID - (_LOG_GRID / DEFAULT_LOG_SD) ** 2 / 2
+        logs = typical + _LOG_GRID
+        heights = _heights(unknown, logs) - (_LOG_GRID / DEFAULT_LOG_SD) ** 2 / 2
         if not np.isfinite(heights).any():
             raise ValueError(f"The prior of `{unknown.label}` is 0 or NaN at every value tried.")
-        allowed = np.isfinite(heights)
-        weights = np.exp(np.where(allowed, heights - heights[allowed].max(), -np.inf))
-        start = values[np.searchsorted(weights.cumsum(), weights.sum() / 2)]
-    return Positive(unknown, start)
+        masses = np.exp(heights - heights.max()).cumsum()
+        least, median, most = logs[np.searchsorted(masses / masses[-1], [1e-3, 0.5, 1 - 1e-3])]
+        here, span = median if start is None else here, np.clip(median + _SPAN, least, most)
+        lower, upper = _support(unknown, logs, np.isfinite(heights))
+        if not lower < here < upper:
+            raise ValueError(f"The prior of `{unknown.label}` is 0 at `x0`.")
+        softness = np.float64(min((upper - lower) / 8, 0.1))
+        walls = SoftWalls(lower - here, upper - here, softness)  # type: ignore[arg-type]
+    log = Confined(np.zeros(()), 1.0, walls, tuple(span - here))
+    return Positive(unknown, np.exp(here), log, here - typical)
 
 
 def confined_coordinate(variable: Variable, priors: Sequence[Term], start: Any) -> Confined:
@@ -127,7 +157,11 @@ def confined_coordinate(variable: Variable, priors: Sequence[Term], start: Any) 
     if energy.without(is_constraint).only(lambda term: term.operator.linear).terms:
         mode = model.to_x(least_squares(energy, model.to_z(mode), _PRIOR_ITERATIONS))
     unit = model.unit if has_width else 1.0
-    reach = np.inf if np.isfinite(upper - lower).all() and not energy.without(is_constraint).terms else 3 * unit
+    reach = (
+        np.inf
+        if np.isfinite(upper - lower).all() and not energy.without(is_constraint).terms
+        else 3 * unit
+    )
     middle = mode if has_width or start is None else start
     span = np.clip(middle - reach, lower, upper), np.clip(middle + reach, lower, upper)
     if start is None:
@@ -139,9 +173,9 @@ def confined_coordinate(variable: Variable, priors: Sequence[Term], start: Any) 
     on_wall = (start <= lower) | (start >= upper)
     margin = np.where(on_wall & np.isfinite(upper - lower), (upper - lower) / 4, margin)
     start = np.clip(start, lower + margin, upper - margin)
-    softness = np.minimum(unit, (upper - lower) / 2)
+    softness = np.minimum(unit, (upper - lower) / 8)
     start, lower, upper, softness = (
         np.reshape(np.broadcast_to(a, energy.shape), variable.shape)
         for a in (start, lower, upper, softness)
     )
-    return Confined(start, softness, SoftWalls(lower, upper, softness), span)
+    return Confined(start, unit, SoftWalls(lower, upper, softness), span)

@@ -14,6 +14,8 @@ from jaxinv.support.checks import Shape, ShapeLike, as_shape
 
 _ORTHOGONAL = 1e-8
 """The tables hold ten digits or more, but "dmey", which only approximates its wavelet, has two."""
+_SHORT = 128
+"""Up to this length a matrix product takes a little longer than the slices, but compiles at once."""
 
 
 def _filters(name: str) -> np.ndarray:
@@ -43,8 +45,26 @@ def _weighted_sum(weights: np.ndarray, parts: list[Array]) -> Array:
     return functools.reduce(lax.add, (lax.mul(weight, part) for weight, part in pairs))
 
 
+def _matrix(filters: np.ndarray, n: int) -> np.ndarray:
+    """Of `_split`."""
+    half, taps = n // 2, filters.shape[1]
+    matrix, rows = np.zeros((n, n)), np.arange(half)[:, None]
+    columns = (2 * rows + np.arange(taps) - taps // 2 + 1) % (2 * half)
+    for first, weights in zip((0, n - half), filters, strict=True):
+        np.add.at(matrix, (first + rows, columns), weights)
+    matrix[half : n - half, -1] = 1
+    return matrix
+
+
+def _product(matrix: np.ndarray, x: Array, axis: int) -> Array:
+    products = jnp.tensordot(matrix.astype(x.dtype), x, (1, axis), precision="highest")
+    return jnp.moveaxis(products, 0, axis)
+
+
 def _split(filters: np.ndarray, x: Array, axis: int) -> Array:
     """The approximation, the last sample if it has no partner, and the detail."""
+    if x.shape[axis] <= _SHORT:
+        return _product(_matrix(filters, x.shape[axis]), x, axis)
     paired, taps = x.shape[axis] // 2 * 2, filters.shape[1]
     ring = _wrapped(_cut(x, axis, 0, paired), axis, taps // 2 - 1)
     shifts = [_cut(ring, axis, tap, tap + paired - 1, 2) for tap in range(taps)]
@@ -55,6 +75,8 @@ def _split(filters: np.ndarray, x: Array, axis: int) -> Array:
 def _merge(filters: np.ndarray, y: Array, axis: int) -> Array:
     """The transpose of `_split`. Even and odd samples each meet every other tap."""
     n, half, taps = y.shape[axis], y.shape[axis] // 2, filters.shape[1]
+    if n <= _SHORT:
+        return _product(_matrix(filters, n).T, y, axis)
     reach = taps // 4
     bands = [_wrapped(_cut(y, axis, start, start + half), axis, reach) for start in (0, n - half)]
     phases = []

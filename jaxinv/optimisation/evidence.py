@@ -40,9 +40,15 @@ def _log_determinant(squares: Energy, x: Array) -> Array:
             return own.size * jnp.log(floored(part.spectrum(own, block.grid))).mean()
 
         # The margin round a photograph's frame is held by the priors alone.
-        framed = (t.operator for t in block.terms if is_measured(t) and t.operator.has_fourier_majorant)
+        framed = (
+            t.operator for t in block.terms if is_measured(t) and t.operator.has_fourier_majorant
+        )
         seen = min(max((math.prod(A.output_shape) for A in framed), default=own.size) / own.size, 1)
-        return logs(block) if seen == 1 else seen * logs(block) + (1 - seen) * logs(block.without(is_measured))
+        return (
+            logs(block)
+            if seen == 1
+            else seen * logs(block) + (1 - seen) * logs(block.without(is_measured))
+        )
 
     return total(of_block(*block) for block in squares.blocks(x))
 
@@ -88,7 +94,9 @@ def _modes(costs: np.ndarray) -> list[int]:
     found: list[int] = []
     for place in np.argsort(costs):
         ridges = (costs[min(place, other) : max(place, other) + 1].max() for other in found)
-        if costs[place] < costs.min() + _NEGLIGIBLE and all(r > costs[place] + _BARRIER for r in ridges):
+        if costs[place] < costs.min() + _NEGLIGIBLE and all(
+            r > costs[place] + _BARRIER for r in ridges
+        ):
             found.append(int(place))
     return found
 
@@ -98,7 +106,9 @@ def scanned(model: Standardised, fixed: set[str], clock: Clock) -> list[dict[str
     parameters, symbolic = model.parameters, model.energy
     inside = symbols([term.operator for term in symbolic.terms])
     # A gain only scales, so it has one mode.
-    names = dict.fromkeys(s.label for s in inside if s.size == 1 and getattr(s, "role", "") != "gain")
+    names = dict.fromkeys(
+        s.label for s in inside if s.size == 1 and getattr(s, "role", "") != "gain"
+    )
     names = [name for name in names if name not in fixed]  # type: ignore[assignment]
     if not names or not model.exact.linear:
         return []

@@ -204,14 +204,18 @@ class WarmUp:
         gibbs = self.ensemble.gibbs
         if kernel := gibbs.parameter_kernel:
             turns = parameter_tuning.turns(kernel, self.ensemble.size)
-            self.ensemble.gibbs = retuned(gibbs, parameter_kernel=retuned(kernel, turns=turns, **changes))
+            self.ensemble.gibbs = retuned(
+                gibbs, parameter_kernel=retuned(kernel, turns=turns, **changes)
+            )
 
     def _tune_parameters(self, rebuild_for: np.ndarray | None = None) -> None:
         ensemble, gibbs = self.ensemble, self.ensemble.gibbs
         if gibbs.parameter_kernel is None:
             return
         count = parameter_tuning.draws_needed(ensemble.size, ensemble.chains)
-        mean, x = _mean_and_draws(ensemble.layout, ensemble.frames, ensemble.recent(), count, self._batch)
+        mean, x = _mean_and_draws(
+            ensemble.layout, ensemble.frames, ensemble.recent(), count, self._batch
+        )
         draws = list(zip(x, self.window.t[-1], strict=False))
         kernel = parameter_tuning.tuned(gibbs.parameter_kernel, gibbs.energy, draws, mean)
         ensemble.gibbs = gibbs = retuned(gibbs, parameter_kernel=kernel)
@@ -222,7 +226,9 @@ class WarmUp:
             self.plan = self.plan._replace(built_for=rebuild_for)
 
     def _is_stale(self, t: np.ndarray) -> bool:
-        return bool(np.any(np.abs(t - self.plan.built_for) > _STALE))
+        """A wide posterior's own wandering is no reason to build anew."""
+        wandering = 0 if self.plan.descents else self.window.t.std((0, 1))
+        return bool(np.any(np.abs(t - self.plan.built_for) > _STALE + wandering))
 
     def _distances(self, moves: np.ndarray) -> np.ndarray:
         """The root mean square of each move of the parameters, in their conditional sds."""
@@ -248,7 +254,9 @@ class WarmUp:
             self._release_parameters()
             return
         t, blocked = self.window.t.mean(1), self._acceptances[:, -2].mean() < 0.3
-        arrived = self._distances(self.window.t[-1] - self.window.t[0]).max() < _ARRIVED and not blocked
+        arrived = (
+            self._distances(self.window.t[-1] - self.window.t[0]).max() < _ARRIVED and not blocked
+        )
         self.plan = self.plan._replace(descents=0 if arrived else self.plan.descents - 1)
         if self._is_stale(t[-1]) or blocked or not self.plan.descents:
             self._tune_parameters(t[-1] if self._is_stale(t[-1]) else None)
@@ -292,7 +300,7 @@ class WarmUp:
             ensemble.gibbs = gibbs.with_kernels(
                 k.refitted(own) for k, own in zip(kernels, seen, strict=True)
             )
-        if stale or (moves and not moves.on_target(acceptances[-2:])) or self._drifting():
+        if stale or (moves and not moves.on_target(acceptances[-2:])):
             self._tune_parameters(t if stale else None)
         turns = math.ceil(1.25 * plan.turns)
         self.plan = self.plan._replace(

@@ -15,7 +15,9 @@ rng = np.random.default_rng(0)
 SHAPE = 4, 3
 u, v, row, c = Variable("u", SHAPE), Variable("v", SHAPE), Variable("row", 3), Variable("c")
 z, psf = Variable("z", SHAPE, complex=True), Variable("psf", (3, 3))
-VALUES = {name: rng.uniform(0.5, 2, s.shape) for name, s in dict(u=u, v=v, row=row, c=c, psf=psf).items()}
+VALUES = {
+    name: rng.uniform(0.5, 2, s.shape) for name, s in dict(u=u, v=v, row=row, c=c, psf=psf).items()
+}
 VALUES |= {"z": rng.normal(size=(*SHAPE, 2)) @ [1, 1j], "gain": 1.7, "background": 0.4}
 DATA, WEIGHTS, M = rng.normal(size=SHAPE), rng.uniform(1, 2, SHAPE), rng.normal(size=(3, 12))
 KERNEL = rng.random((3, 3))
@@ -44,7 +46,10 @@ EXPRESSIONS = {
     "complex": (lambda: BLUR @ z + u, lambda z, u, **_: blurred(z) + u),
     "phase": (lambda: 1j * u + v, lambda u, v, **_: 1j * u + v),
     "gain": (lambda: c * (BLUR @ u) + row, lambda u, c, row, **_: c * blurred(u) + row),
-    "unknowns": (lambda: Unknown() * u + Unknown(), lambda u, gain, background, **_: gain * u + background),
+    "unknowns": (
+        lambda: Unknown() * u + Unknown(),
+        lambda u, gain, background, **_: gain * u + background,
+    ),
     "psf": (
         lambda: operators.Convolution(psf, SHAPE, boundary="zero") @ u,
         lambda u, psf, **_: blurred(u, psf),
@@ -158,7 +163,10 @@ def test_default_names_and_shared_parameters():
     blur = operators.Convolution(ji.psfs.Gaussian(Unknown(), shape=(3, 3)), SHAPE, boundary="zero")
     assert names(likelihoods.Gaussian(blur, DATA, sd=1)) == ["sd"]
     assert names(likelihoods.Gaussian(blur, DATA, sd=Unknown())) == ["psf.sd", "sd"]
-    assert names(NOISE, priors.L1(Unknown()).on(u), priors.L1(Unknown()).on(v)) == ["u.alpha", "v.alpha"]
+    assert names(NOISE, priors.L1(Unknown()).on(u), priors.L1(Unknown()).on(v)) == [
+        "u.alpha",
+        "v.alpha",
+    ]
     shared = Unknown()
     assert names(NOISE, priors.L1(shared).on(u), priors.L1(shared).on(v)) == ["alpha"]
     assert names(NOISE, *(priors.L1(Unknown(name="a")).on(each) for each in (u, v))) == ["a"]
@@ -203,21 +211,29 @@ HELD = priors.L1(1).on(u), priors.L1(1).on(v)
         (lambda: priors.Box(0, Unknown()), "cannot be inferred"),
         (lambda: priors.GeneralisedVariation(1, ratio=Unknown()), "normaliser.*Give it a value"),
         (lambda: ji.Posterior(NOISE, priors.L1(Unknown()).on(u), HELD[0]), "normaliser.*drop"),
-        (lambda: ji.Posterior(NOISE, priors.L1(Unknown()).on(u * v)), "normaliser.*variable of its own"),
+        (
+            lambda: ji.Posterior(NOISE, priors.L1(Unknown()).on(u * v)),
+            "normaliser.*variable of its own",
+        ),
         (lambda: ji.Posterior(NOISE, priors.L1(1).on(Unknown() * u)), "normaliser.*Move it"),
         (
             lambda: ji.Posterior(NOISE, priors.L1(Unknown()).on(u - 1), priors.Positive().on(u)),
             "normaliser",
         ),
         (
-            lambda: ji.Posterior(NOISE, priors.MarkovField(4, ji.potentials.Student(Unknown())).on(u)),
+            lambda: ji.Posterior(
+                NOISE, priors.MarkovField(4, ji.potentials.Student(Unknown())).on(u)
+            ),
             "normaliser.*normalisers",
         ),
         (lambda: ji.Posterior(NOISE, *HELD).energy({"u": DATA}), "`v` is unknown"),
         (lambda: estimated(NOISE, *HELD, x0={"w": 0}), r"names \['w'\]"),
         (lambda: estimated(NOISE, *HELD, region={"v": np.ones(3)}), r"region\['v'\]"),
         (lambda: estimated(NOISE, *HELD, track={"v": jnp.sum}), "other than"),
-        (lambda: estimated(NOISE, *(priors.TotalVariation(1).on(w) for w in (u, v))), "between u and v"),
+        (
+            lambda: estimated(NOISE, *(priors.TotalVariation(1).on(w) for w in (u, v))),
+            "between u and v",
+        ),
     ],
 )
 def test_bad_models_name_the_cause(build, words):

@@ -21,7 +21,9 @@ A, B, DATA = rng.normal(size=(10, 6)), 30 * rng.normal(size=(10, 3)), rng.normal
 u, v, level = Variable("u", (2, 3)), Variable("v", 3), Variable("level")
 SDS = np.repeat([1, 0.05, 2], [6, 3, 1])
 COUPLED = ji.Posterior(
-    likelihoods.Gaussian(operators.Matrix(A, (2, 3)) @ u - operators.Matrix(B) @ v + level, DATA, sd=0.3),
+    likelihoods.Gaussian(
+        operators.Matrix(A, (2, 3)) @ u - operators.Matrix(B) @ v + level, DATA, sd=0.3
+    ),
     priors.Gaussian(sd=1).on(u),
     priors.Gaussian(sd=0.05).on(v),
     priors.Gaussian(sd=2).on(level),
@@ -47,7 +49,9 @@ def test_the_closed_form_of_coupled_variables():
     np.testing.assert_allclose(flat(lambda name: exact[name].mean), MEAN, 1e-4, 1e-6)
     np.testing.assert_allclose(flat(lambda name: exact[name].std), STD, 1e-4)
     np.testing.assert_allclose(exact.covariance, COVARIANCE, 1e-3, 1e-6)
-    np.testing.assert_allclose(flat(exact.covariance_with({"level": 1}).get), COVARIANCE[-1], 1e-3, 1e-6)
+    np.testing.assert_allclose(
+        flat(exact.covariance_with({"level": 1}).get), COVARIANCE[-1], 1e-3, 1e-6
+    )
     marginal = WHOLE * SDS**2 @ WHOLE.T + 0.09 * np.eye(10)
     evidence = scipy.stats.multivariate_normal(cov=marginal).logpdf(DATA)
     assert abs(exact.log_evidence - evidence) < 1e-3
@@ -59,7 +63,9 @@ def test_the_closed_form_of_coupled_variables():
 @pytest.mark.parametrize("method", ["auto", "hmc", pytest.param("local", marks=pytest.mark.slow)])
 def test_coupled_gaussian_variables_match_numpy(method):
     cm = fit(method)
-    mean, std, mcse, ess = (flat(lambda name, f=f: getattr(cm[name], f)) for f in ("mean", "std", "mcse", "ess"))
+    mean, std, mcse, ess = (
+        flat(lambda name, f=f: getattr(cm[name], f)) for f in ("mean", "std", "mcse", "ess")
+    )
     assert cm.converged and list(cm) == [*NAMES, "sum"]
     assert np.all(np.abs(mean - MEAN) < 4.5 * mcse + 1e-4 * STD)
     assert np.all(np.abs(std / STD - 1) < 4.5 / np.sqrt(ess) + 1e-4)
@@ -98,7 +104,11 @@ def test_a_minimum_with_kinks_and_bounds_against_cvxpy():
     shape, psf = (24, 30), rng.random((3, 3)) / 4
     blur = truths.blur_matrix(psf, shape, "reflect")
     truth = np.kron(rng.random((4, 5)), np.ones((6, 6)))
-    y = (blur @ truth.ravel()).reshape(shape) + (np.arange(30) % 7 == 0) + rng.normal(0, 0.05, shape)
+    y = (
+        (blur @ truth.ravel()).reshape(shape)
+        + (np.arange(30) % 7 == 0)
+        + rng.normal(0, 0.05, shape)
+    )
     image, stripes = Variable("image", shape), Variable("stripes", 30)
     A = operators.Convolution(psf, shape, boundary="reflect")
     best = ji.map_estimate(
@@ -112,7 +122,11 @@ def test_a_minimum_with_kinks_and_bounds_against_cvxpy():
     )
     x, s = cp.Variable(y.size), cp.Variable(30, nonneg=True)
     misfit = blur @ x + np.tile(np.eye(30), (24, 1)) @ s - y.ravel()
-    energy = cp.sum_squares(misfit) / 0.005 + 8 * cp.norm1(truths.difference_matrix(shape) @ x) + 20 * cp.sum(s)
+    energy = (
+        cp.sum_squares(misfit) / 0.005
+        + 8 * cp.norm1(truths.difference_matrix(shape) @ x)
+        + 20 * cp.sum(s)
+    )
     least = cp.Problem(cp.Minimize(energy)).solve(solver="CLARABEL")
     x.value, s.value = np.ravel(best["image"]), np.asarray(best["stripes"])
     assert best.converged and -1e-3 < energy.value - least < 1e-4 * (y.size + 30)
@@ -142,7 +156,11 @@ def test_loosely_coupled_blocks_take_turns_with_kernels_of_their_own():
 def test_a_complex_variable_beside_a_real_one():
     z, w = Variable("z", 4, complex=True), Variable("w", 4)
     data = np.array([1 + 2j, -1j, 3, 0.5 + 0.5j])
-    factors = likelihoods.Gaussian(z + w, data, sd=1), priors.Gaussian(sd=1).on(z), priors.Gaussian(sd=1).on(w)
+    factors = (
+        likelihoods.Gaussian(z + w, data, sd=1),
+        priors.Gaussian(sd=1).on(z),
+        priors.Gaussian(sd=1).on(w),
+    )
     for method in ("auto", "local"):
         cm = ji.cm_estimate(ji.Posterior(*factors), KEY, method=method, target_ess=2000)
         np.testing.assert_allclose(cm["z"].mean, data.real / 3 + 0.5j * data.imag, atol=0.09)

@@ -10,7 +10,13 @@ rng = np.random.default_rng(0)
 @pytest.mark.filterwarnings("ignore:Level value")
 @pytest.mark.parametrize(
     ("shape", "name", "levels"),
-    [((32, 40), "db4", None), ((16,), "sym5", 4), ((4, 6, 2), "haar", None), ((8,), "coif1", 2)],
+    [
+        ((32, 40), "db4", None),
+        ((16,), "sym5", 4),
+        ((4, 6, 2), "haar", None),
+        ((8,), "coif1", 2),
+        ((132, 12), "db3", 2),
+    ],
 )
 def test_even_shapes_equal_pywavelets(shape, name, levels):
     x = rng.standard_normal(shape)
@@ -20,7 +26,7 @@ def test_even_shapes_equal_pywavelets(shape, name, levels):
     np.testing.assert_allclose(W.adjoint(expected), x, atol=1e-5)
 
 
-@pytest.mark.parametrize(("shape", "levels"), [((13,), 4), ((5, 1, 6), 2)])
+@pytest.mark.parametrize(("shape", "levels"), [((13,), 4), ((5, 1, 6), 2), ((3, 131), 2)])
 def test_any_shape_is_orthonormal_on_complex_arrays_too(shape, levels):
     W = Wavelet(shape, "db2", levels=levels)
     x = rng.standard_normal(shape) + 1j * rng.standard_normal(shape)

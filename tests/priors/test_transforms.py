@@ -43,12 +43,18 @@ def test_the_minimum_under_tgv_against_cvxpy(isotropic):
     rows, columns = shape = 14, 17
     y = ramps(shape, 0.05)
     likelihood = likelihoods.Gaussian(operators.Identity(shape), y, sd=0.05)
-    best = ji.map_estimate(ji.Posterior(likelihood, priors.GeneralisedVariation(15, isotropic=isotropic)))
+    best = ji.map_estimate(
+        ji.Posterior(likelihood, priors.GeneralisedVariation(15, isotropic=isotropic))
+    )
     x, down, across = (cp.Variable(shape) for _ in range(3))
     has_below, has_right = np.indices(shape) < np.reshape([rows - 1, columns - 1], (2, 1, 1))
 
     def forward(a, axis):
-        return np.roll(np.eye(rows), 1, 1) @ a - a if axis == 0 else a @ np.roll(np.eye(columns), 1, 0) - a
+        return (
+            np.roll(np.eye(rows), 1, 1) @ a - a
+            if axis == 0
+            else a @ np.roll(np.eye(columns), 1, 0) - a
+        )
 
     def norm(*parts):
         stacked = cp.vstack([cp.vec(cp.multiply(1.0 * kept, part), "C") for kept, part in parts])
@@ -57,7 +63,11 @@ def test_the_minimum_under_tgv_against_cvxpy(isotropic):
     shear = (forward(down, 1) + forward(across, 0)) / (2**0.5 if isotropic else 1)
     energy = cp.sum_squares(x - y) / 0.005
     energy += 15 * norm((has_below, forward(x, 0) - down), (has_right, forward(x, 1) - across))
-    energy += 30 * norm((has_below, forward(down, 0)), (has_right, forward(across, 1)), (has_below & has_right, shear))
+    energy += 30 * norm(
+        (has_below, forward(down, 0)),
+        (has_right, forward(across, 1)),
+        (has_below & has_right, shear),
+    )
     least = cp.Problem(cp.Minimize(energy)).solve(solver="CLARABEL")
     x.value, (down.value, across.value) = np.asarray(best.x), np.asarray(best["field"])
     assert best.converged and -1e-3 < energy.value - least < 1e-4 * 3 * y.size
@@ -69,8 +79,12 @@ def test_the_minimum_under_tgv_against_cvxpy(isotropic):
 def test_the_local_sampler_under_tgv_agrees_with_hmc(isotropic):
     y = ramps((8, 9), 0.1)
     likelihood = likelihoods.Gaussian(operators.Identity(y.shape), y, sd=0.1)
-    posterior = ji.Posterior(likelihood, priors.GeneralisedVariation(ji.Unknown(), isotropic=isotropic))
-    fast, plain = (ji.cm_estimate(posterior, KEY, method=m, target_ess=600) for m in ("local", "hmc"))
+    posterior = ji.Posterior(
+        likelihood, priors.GeneralisedVariation(ji.Unknown(), isotropic=isotropic)
+    )
+    fast, plain = (
+        ji.cm_estimate(posterior, KEY, method=m, target_ess=600) for m in ("local", "hmc")
+    )
     assert fast.converged and plain.converged
     for name in ("x", "field", "alpha"):
         a, b = fast[name], plain[name]

@@ -112,7 +112,10 @@ def test_a_whole_psf_matches_importance_sampling():
     rng, psf = np.random.default_rng(3), Variable("psf", 3)
     shifts = np.stack([np.roll(np.eye(SIZE), k, 0) for k in (-1, 0, 1)])
     x = rng.normal(size=SIZE)
-    sharp, soft = x + 0.3 * rng.normal(size=SIZE), [0.2, 0.7, 0.1] @ (shifts @ x) + SD * rng.normal(size=SIZE)
+    sharp, soft = (
+        x + 0.3 * rng.normal(size=SIZE),
+        [0.2, 0.7, 0.1] @ (shifts @ x) + SD * rng.normal(size=SIZE),
+    )
     posterior = ji.Posterior(
         likelihoods.Gaussian(operators.Identity(SIZE), sharp, sd=0.3),
         likelihoods.Gaussian(operators.Convolution(psf, SIZE, boundary="periodic"), soft, sd=SD),
@@ -127,7 +130,9 @@ def test_a_whole_psf_matches_importance_sampling():
     centre = np.fft.fft(sharp, norm="ortho") / 1.09
     variance = abs(transfer) ** 2 * 0.09 / 1.09 + SD**2
     misfit = abs(np.fft.fft(soft, norm="ortho") - transfer * centre) ** 2
-    logs = -(misfit / variance + np.log(variance)).sum(1) / 2 - draws.sum(1) - proposal.logpdf(draws)
+    logs = (
+        -(misfit / variance + np.log(variance)).sum(1) / 2 - draws.sum(1) - proposal.logpdf(draws)
+    )
     weights = np.exp(logs - logs.max()) * (draws > 0).all(1)
     mean = np.average(draws, 0, weights)
     assert cm.converged
@@ -161,7 +166,9 @@ def test_the_radius_of_a_disc_is_found_among_its_modes():
     rng, shape = np.random.default_rng(0), (64, 64)
     x = np.kron(rng.random((8, 8)), np.ones((8, 8)))
     data = scipy.ndimage.convolve(x, ji.psfs.Disc(2.3, shape=(25, 25)), mode="wrap")
-    blur = operators.Convolution(ji.psfs.Disc(Unknown(), shape=(25, 25)), shape, boundary="periodic")
+    blur = operators.Convolution(
+        ji.psfs.Disc(Unknown(), shape=(25, 25)), shape, boundary="periodic"
+    )
     likelihood = likelihoods.Gaussian(blur, data + 0.005 * rng.normal(size=shape), sd=Unknown())
     best = ji.map_estimate(ji.Posterior(likelihood, priors.TotalVariation(Unknown())))
     assert best.converged and abs(best["radius"] - 2.3) < 0.1
@@ -187,17 +194,23 @@ def test_a_fresh_auxiliary_variable_has_its_exact_covariance():
     term = Term(Square(), A, jnp.asarray(2.0))
     bound = auxiliary.HEADROOM * auxiliary.diagonal_bound(term, changing=True)
     matrix = 2 * np.asarray(jax.vmap(A)(np.eye(6)), float).T
-    values, vectors = np.linalg.eigh(np.eye(6) - (matrix / np.sqrt(bound)).T @ (matrix / np.sqrt(bound)))
+    values, vectors = np.linalg.eigh(
+        np.eye(6) - (matrix / np.sqrt(bound)).T @ (matrix / np.sqrt(bound))
+    )
     seeds = jnp.array([1, 2], jnp.uint32)
     noise = auxiliary.hashed_normal(seeds, bound)
     expected = (vectors / np.sqrt(values)) @ vectors.T @ noise / np.sqrt(bound)
-    np.testing.assert_allclose(auxiliary.drawn(seeds, term, bound), expected, atol=2e-5 * abs(expected).max())
+    np.testing.assert_allclose(
+        auxiliary.drawn(seeds, term, bound), expected, atol=2e-5 * abs(expected).max()
+    )
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("transitions", [2, 30, 900])
 def test_a_run_with_several_unknowns_resumes_bit_for_bit(transitions, tmp_path, monkeypatch):
-    posterior, _ = calibration.simulate(calibration.Setting("local", several=True), np.random.default_rng(0))
+    posterior, _ = calibration.simulate(
+        calibration.Setting("local", several=True), np.random.default_rng(0)
+    )
     run = functools.partial(ji.cm_estimate, posterior, KEY, method="local", target_ess=3000)
     whole, advance = run(), Ensemble.advance
 

@@ -162,8 +162,8 @@ def calibrate_without_jacobian(trials, target_ess=200):
     """Broken on purpose: x follows the parameters, and the change of volume is left out."""
     from_point = Transport.from_point
 
-    def forgetful(self, x, t):
-        return from_point(dataclasses.replace(self, traces=0 * self.traces), x, t)
+    def forgetful(self, *arguments):
+        return from_point(dataclasses.replace(self, traces=0 * self.traces), *arguments)
 
     jax.clear_caches()  # a patched method does not change what JAX has compiled
     try:

@@ -14,7 +14,6 @@ from jax import Array
 
 from jaxinv.energy.coordinates import Standardised
 from jaxinv.energy.memory import require_memory, working_values
-from jaxinv.optimisation.evidence import scanned
 from jaxinv.energy.propriety import require_proper
 from jaxinv.gaussian.driver import sample_gaussian, solve_for_minimum
 from jaxinv.gaussian.factorise import is_gaussian
@@ -22,6 +21,7 @@ from jaxinv.likelihoods import Measurement
 from jaxinv.model import values
 from jaxinv.model.posterior import Posterior
 from jaxinv.optimisation.driver import checked_starts, find_minimum, minimise_with, minimum_dtype
+from jaxinv.optimisation.evidence import scanned
 from jaxinv.optimisation.gap import duality_gap
 from jaxinv.optimisation.starts import value
 from jaxinv.results.diagnostics import draws_needed, model_checks
@@ -102,9 +102,9 @@ def map_estimate(
     Args:
         posterior: The model. Parameters, that is each `Unknown` and any variable inside an
             operator, are set from their marginal posterior: the joint maximum is degenerate.
-        x0: Where to start: an array, or a dictionary by name. It matters only if U has several minima.
+        x0: Where to start, if U has several minima: an array, or a dictionary by name.
         optimizer: Any optax transformation, in place of the solver chosen from the model.
-        tol: Stop once U(x) − min U ≤ tol × the number of unknowns.
+        tol: Stop once U(x) − min U ≤ tol × the number of elements.
         max_seconds: Return what has been reached at the first pause after this time, marked as
             not converged. Compilation cannot be interrupted.
         key: Seeds the sampler that estimates unknown parameters; it has a fixed default.
@@ -204,8 +204,8 @@ def cm_estimate(
             Gaussian one, no Markov chain at all. `"hmc"` works on every model. `"local"` tests
             each pixel on its own.
         x0: Where the search for the chains' starts begins: an array, or a dictionary by name.
-        target_ess: Stop once 98% of the unknowns in `region`, every hyperparameter and all that
-            is tracked have this many effective draws, no unknown has under 25, and the chains
+        target_ess: Stop once 98% of the elements in `region`, every hyperparameter and all that
+            is tracked have this many effective draws, no element has under 25, and the chains
             agree on every one.
         max_seconds: Stop at the first pause after this time, counted from the start of the call.
             Compilation cannot be interrupted, so a first call may run some seconds over.

@@ -118,7 +118,7 @@ class StudentT(_Robust):
     def normalisers(self, shape: Shape) -> tuple[Term, ...]:
         if not is_expression(self.df):
             return super().normalisers(shape)
-        counts = self.counts if self.df.shape else self.counts.sum()
+        counts = self.counts if self.df.shape else self.count
         height = Term(
             potentials.Negative(), apply(_student_log_height, self.df), weight=1.0 * counts
         )

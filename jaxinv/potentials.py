@@ -9,7 +9,11 @@ from typing import Any, ClassVar
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
+import scipy.special
 from jax import Array
+
+from jaxinv.support import normal_scores
 
 __all__ = ["Absolute", "Elementwise", "Norm", "Potential", "Square", "Student"]
 
@@ -34,7 +38,7 @@ def _shrunk(z: Any, square: Array, radius: Array | float) -> Any:
 
 
 def _overshoot(square: Array) -> Array:
-    """Turns the ramp clip(z, −1, 1) into a smooth force whose potential equals |z| on average.
+    """Turns the ramp clip(z, −1, 1) into a smooth gradient whose potential equals |z| on average.
 
     It leaves a third less energy error in a trajectory than the ramp itself.
     """
@@ -45,8 +49,8 @@ class Potential(eqx.Module):
     """A function φ, applied to each element. A subclass needs only `value`.
 
     One with a kink sets `smooth = False` and adds `prox`, for MAP estimates, and a rounded
-    `smoothed_gradient`, for samplers. One that sets `convex = True` and adds `prox` gets the fastest MAP
-    solver, and with `conjugate` a proven gap.
+    `smoothed_gradient`, for samplers. One that sets `convex = True` and adds `prox` gets the
+    fastest MAP solver, and with `conjugate` a proven gap.
     """
 
     convex: ClassVar[bool] = False
@@ -82,6 +86,10 @@ class Potential(eqx.Module):
 
     def conjugate(self, p: Array) -> Array:
         """The largest value of p z − φ(z), which may be infinite."""
+        raise NotImplementedError
+
+    def normal_scores(self, z: np.ndarray) -> np.ndarray:
+        """Of a likelihood: residuals that are N(0, 1), and positive where data exceed the model."""
         raise NotImplementedError
 
     def strict(self) -> "Potential":
@@ -142,6 +150,9 @@ class Square(Potential):
     def conjugate(self, p: Array) -> Array:
         return self.value(p)
 
+    def normal_scores(self, z: np.ndarray) -> np.ndarray:
+        return -z
+
 
 class Absolute(Potential):
     """|z|."""
@@ -175,6 +186,9 @@ class Absolute(Potential):
 
     def conjugate(self, p: Array) -> Array:
         return jnp.where(jnp.abs(p) <= 1, 0.0, jnp.inf)
+
+    def normal_scores(self, z: np.ndarray) -> np.ndarray:
+        return normal_scores.of_tail(np.exp(-np.abs(z)) / 2, -np.sign(z))
 
     @property
     def curvature(self) -> float:
@@ -236,6 +250,10 @@ class Student(Potential):
 
     def smoothed_gradient(self, z: Array, width: Array | float = 0.0) -> Array:
         return (self.df + 1) * z / (self.df + squared_modulus(z))
+
+    def normal_scores(self, z: np.ndarray) -> np.ndarray:
+        tail = scipy.special.stdtr(np.asarray(self.df), -np.abs(z))
+        return normal_scores.of_tail(tail, -np.sign(z))
 
     def curvature_near(self, z: Array) -> Array:
         return self.curvature / (1 + squared_modulus(z / _KINK_REACH))
@@ -322,6 +340,9 @@ class Counts(Potential):
         allowed = jnp.where(self.counts > 0, p < 1, p <= 1)
         return jnp.where(allowed, self.counts * (jnp.log(self._divisor(rate)) - 1), jnp.inf)
 
+    def normal_scores(self, z: np.ndarray) -> np.ndarray:
+        return normal_scores.of_counts(np.asarray(self.counts), z)
+
     @property
     def curvature(self) -> Array:
         return 1 / (self.counts + 1)
@@ -368,6 +389,9 @@ class AttenuatedCounts(Potential):
         rate = jnp.maximum(self.counts - p, 0)
         value = jax.scipy.special.xlogy(rate, rate) - rate + p * jnp.log(self.blank)
         return jnp.where(p <= self.counts, value, jnp.inf)
+
+    def normal_scores(self, z: np.ndarray) -> np.ndarray:
+        return normal_scores.of_counts(np.asarray(self.counts), np.asarray(self.blank) * np.exp(-z))
 
     @property
     def curvature(self) -> Array:

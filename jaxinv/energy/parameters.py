@@ -121,6 +121,10 @@ class Parameters(eqx.Module):
     def _own_energies(self, t: Array) -> list[Array]:
         return [c.energies(self._split(t)[name]) for name, c in self._named()]
 
+    def wall_precision(self, t: Array) -> Array:
+        """Behind a soft wall the energy is straight, so its slope tells the width."""
+        return jax.grad(lambda t: total(map(jnp.sum, self._own_energies(t))))(t) ** 2
+
     def energy(self, t: Array) -> Array:
         terms = given(self.terms, self.values(t))
         energies = [*self._own_energies(t), *(term.values(term.operator) for term in terms)]

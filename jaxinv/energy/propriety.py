@@ -193,7 +193,7 @@ def _open_in_block(energy: Energy, name: str) -> str | None:
     hidden = unseen(terms, ~(below & above))
     if hidden.any():
         first = tuple(np.argwhere(hidden)[0].tolist())
-        return f"{hidden.sum()} of the unknowns (the first is {name}{list(first)})"
+        return f"{hidden.sum()} elements (the first is {name}{list(first)})"
     if basis is not None:
         seen = basis.T @ ~unseen(others, ~(below & above)).ravel()
         return None if seen.all() else f"{level} on one connected part of the graph"

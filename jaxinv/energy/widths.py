@@ -45,13 +45,13 @@ def term_precision(term: Term, x: Array) -> Array:
 
 @jax.jit
 def wall_precision(energy: Energy, x: Array) -> Array:
-    """An element that a force g presses on a bound lies within about 1/g of it."""
+    """An element that a gradient g presses on a bound lies within about 1/g of it."""
     if not energy.bounded:
         return jnp.zeros_like(x)
     lower, upper = energy.bounds()
-    force = jnp.nan_to_num(energy.without(is_bound).gradient(x, 1.0), posinf=0, neginf=0)
-    room = jnp.maximum(jnp.where(force > 0, x - lower, upper - x), 0)
-    return 1 / (1 / jnp.abs(force) + room) ** 2
+    gradient = jnp.nan_to_num(energy.without(is_bound).gradient(x, 1.0), posinf=0, neginf=0)
+    room = jnp.maximum(jnp.where(gradient > 0, x - lower, upper - x), 0)
+    return 1 / (1 / jnp.abs(gradient) + room) ** 2
 
 
 class Precisions(NamedTuple):

@@ -36,6 +36,11 @@ class Measurement(Likelihood):
         seen = np.ones(self.data.shape, bool) if self.observed is None else self.observed > 0
         return (1 + self.operator.complex_output) * seen
 
+    @property
+    def count(self) -> Any:
+        """The number of real values that were observed."""
+        return self.counts.sum()
+
     def _store(self, A: Any, data: Any, name: str) -> None:
         if not (isinstance(A, Operator) or is_expression(A)):
             raise TypeError(

@@ -12,7 +12,7 @@ from jax import Array
 from jaxinv.energy.claims import require_true_claims
 from jaxinv.energy.coordinates import Standardised
 from jaxinv.energy.layout import Layout
-from jaxinv.energy.parameters import Parameters, Positive
+from jaxinv.energy.parameters import Parameters
 from jaxinv.energy.terms import Energy, Term, total
 from jaxinv.expressions.algebra import Applied, Variable, given, is_expression, symbols
 from jaxinv.expressions.unknown import Unknown, map_unknowns
@@ -198,9 +198,12 @@ class Posterior(Factor):
             u.label: coordinates[u.label].start * u.replace(prior=None, typical=None)
             for u in self.unknowns
         }
+        size = sum(field.size for field in fields.values())
         for name, variable in variables(terms).items():
             if name not in fields:
-                coordinates[name] = typical.confined_coordinate(variable, own, starts.get(name))
+                coordinates[name] = typical.confined_coordinate(
+                    variable, own, starts.get(name), size
+                )
         shapes = tuple(np.shape(coordinate.start) for coordinate in coordinates.values())
 
         def in_units(term: Term) -> Term:

@@ -34,6 +34,8 @@ _LOG_GRID = np.linspace(-40, 40, 8001)
 _SPAN = np.log([1 / 16, 4])
 """The plausible values, over the typical one. A PSF's typical width is a quarter of its most."""
 _PRIOR_ITERATIONS = 200
+_SOFTNESS = 2.0
+"""About the posterior sd of a PSF's faint entries, over its peak, if there were one datum."""
 
 
 def first_guesses(tree: Any, fields: Fields) -> dict[str, Any]:
@@ -141,7 +143,9 @@ def positive_coordinate(unknown: Unknown, start: Any) -> Positive:
     return Positive(unknown, np.exp(here), log, here - typical)
 
 
-def confined_coordinate(variable: Variable, priors: Sequence[Term], start: Any) -> Confined:
+def confined_coordinate(
+    variable: Variable, priors: Sequence[Term], start: Any, elements: int
+) -> Confined:
     """It starts where its priors are highest, unless that is 0, at which an operator vanishes."""
     if variable.complex:
         raise TypeError(f"`{variable.name}` stands inside an operator, so it must be real.")
@@ -173,7 +177,9 @@ def confined_coordinate(variable: Variable, priors: Sequence[Term], start: Any) 
     on_wall = (start <= lower) | (start >= upper)
     margin = np.where(on_wall & np.isfinite(upper - lower), (upper - lower) / 4, margin)
     start = np.clip(start, lower + margin, upper - margin)
-    softness = np.minimum(unit, (upper - lower) / 8)
+    # Many entries of an array lie near a wall, so its softness must suit their posterior widths.
+    width = _SOFTNESS * np.abs(start).max() / elements**0.5 if variable.shape else unit
+    softness = np.minimum(min(width, unit), (upper - lower) / 8)
     start, lower, upper, softness = (
         np.reshape(np.broadcast_to(a, energy.shape), variable.shape)
         for a in (start, lower, upper, softness)

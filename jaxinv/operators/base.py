@@ -24,16 +24,16 @@ ORDINARY_GAIN = 2.0**16
 
 
 class Tap(NamedTuple):
-    """For every unknown at once, one output (or one group of outputs) that it enters.
+    """For every element at once, one output (or one group of outputs) that it enters.
 
-    All arrays are shaped like x. Moving an unknown by t moves the group to
+    All arrays are shaped like x. Moving an element by t moves the group to
     `values + t * slopes`; where there is no such output the slopes are 0.
     """
 
     values: tuple[Array, ...]
     slopes: tuple[Array | float, ...]
     pick: Callable[[Array], Array] | None = None
-    """Lines up an array shaped like the output with the unknowns, if the operator can.
+    """Lines up an array shaped like the output with the elements, if the operator can.
 
     For a group, its parts are stacked first.
     """
@@ -231,7 +231,7 @@ class Operator(Pytree):
         return probed_spectrum(self, jnp.zeros(self.input_shape), grid)
 
     def stencil(self, x: Array, grouped: bool) -> list[Tap] | None:
-        """The few outputs that each unknown enters, or None if the operator is not that local.
+        """The few outputs that each element enters, or None if the operator is not that local.
 
         With `grouped`, outputs along the first axis belong together.
         """
@@ -261,7 +261,7 @@ class Operator(Pytree):
         return self, None
 
     def colours(self, grouped: bool) -> np.ndarray:
-        """Small whole numbers, shaped like x, that differ between unknowns that share a link."""
+        """Small whole numbers, shaped like x, that differ between elements that share an output."""
         return np.zeros(self.input_shape, np.uint8)
 
     def stored_matrix(self) -> HostMatrix | None:

@@ -191,7 +191,7 @@ class Differences(Operator):
         steps = np.array(self.offsets)
         here = np.zeros(x.ndim, int)
 
-        def link(site: np.ndarray, axes: Sequence[int]) -> Tap:
+        def tap(site: np.ndarray, axes: Sequence[int]) -> Tap:
             """The forward differences along `axes` at the pixel `site` away from each unknown."""
             values, slopes = [], []
             for axis in axes:
@@ -209,8 +209,8 @@ class Differences(Operator):
 
         axes = range(len(steps))
         if grouped:
-            return [link(site, axes) for site in (here, *-steps)]
-        return [link(site, [axis]) for axis in axes for site in (here, -steps[axis])]
+            return [tap(site, axes) for site in (here, *-steps)]
+        return [tap(site, [axis]) for axis in axes for site in (here, -steps[axis])]
 
     def _at(self, outputs: Array, site: np.ndarray) -> Array:
         """One axis's outputs at the pixel `site` away from each unknown; if none, any of them."""

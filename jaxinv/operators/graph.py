@@ -120,10 +120,10 @@ class EdgeDifferences(Operator):
             return None
         differences = self(x)
 
-        def link(edge: Array, sign: Array) -> Tap:
+        def tap(edge: Array, sign: Array) -> Tap:
             return Tap((differences[edge],), (sign,), lambda per_edge: per_edge[edge])
 
-        return [link(*end) for end in self._ends()]
+        return [tap(*end) for end in self._ends()]
 
     def colours(self, grouped: bool) -> np.ndarray:
         edges, shape = np.asarray(self.edges), self.input_shape

@@ -55,11 +55,11 @@ class OnParts(Wrapper):
         return self.operator.gram_spectrum(grid[1:])
 
     def stencil(self, x: Array, grouped: bool) -> list[Tap] | None:
-        links = self.operator.stencil(from_parts(x), grouped)
-        if links is None:
+        taps = self.operator.stencil(from_parts(x), grouped)
+        if taps is None:
             return None
         direction = jnp.array([1, 1j]).reshape(2, *[1] * (x.ndim - 1))
-        return [link._replace(slopes=tuple(s * direction for s in link.slopes)) for link in links]
+        return [tap._replace(slopes=tuple(s * direction for s in tap.slopes)) for tap in taps]
 
     def colours(self, grouped: bool) -> np.ndarray:
         colours = self.operator.colours(grouped)

@@ -157,7 +157,7 @@ class Mask(_Pointwise):
         def pick(per_output: Array) -> Array:
             return jnp.broadcast_to(per_output, self.output_shape)[self.position]
 
-        # Where there is no output, the link repeats a neighbour's and stands still.
+        # Where there is no output, the tap repeats a neighbour's and stands still.
         return None if grouped else [Tap((pick(self(x)),), (self.mask.astype(x.dtype),), pick)]
 
     def unmasked(self) -> tuple[Operator, np.ndarray | None]:

@@ -15,7 +15,7 @@ from jaxinv.support.checks import Shape, ShapeLike, as_shape
 _ORTHOGONAL = 1e-8
 """The tables hold ten digits or more, but "dmey", which only approximates its wavelet, has two."""
 _SHORT = 128
-"""Up to this length a matrix product takes a little longer than the slices, but compiles at once."""
+"""Up to this length a matrix product is a little slower than the slices, but compiles at once."""
 
 
 def _filters(name: str) -> np.ndarray:

@@ -11,7 +11,6 @@ import optax
 from jax import Array
 
 from jaxinv.energy.coordinates import MOST_ORIGINS, Standardised, result_dtype
-from jaxinv.energy.memory import require_memory, working_values
 from jaxinv.energy.terms import Energy, is_bound, is_constraint, total
 from jaxinv.energy.widths import is_even, precisions, uneven_scales, wall_precision
 from jaxinv.optimisation.common import Iterate
@@ -60,8 +59,8 @@ def _audited_error(energy: Energy, iterate: Iterate) -> float:
 
     No step size of a solver enters, so a part of the image that barely moves cannot hide.
     """
-    force = np.asarray(_net_gradient(energy, iterate.x, iterate.duals), float)
-    gains = force**2 / (2 * np.asarray(precisions(energy, iterate.x).whole))
+    gradient = np.asarray(_net_gradient(energy, iterate.x, iterate.duals), float)
+    gains = gradient**2 / (2 * np.asarray(precisions(energy, iterate.x).whole))
     return float(max(gains.sum(), gains.max() * energy.size / _ELEMENTS_SHARE))
 
 

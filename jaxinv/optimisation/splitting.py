@@ -215,7 +215,7 @@ def _review(
         move, last = (jnp.sqrt(jnp.mean(spectrum * power)) for power in powers)
         dual_move = jnp.sqrt(squared_modulus(slope - earlier).sum())
         wanted = _rebalanced(term, penalty, dual_move, move, last, jnp.abs(own))
-        # Past this, the penalty would turn the rounding of x into noise in the slopes.
+        # Past this, the penalty would turn the rounding of x into noise in the dual variables.
         ceiling = jnp.linalg.norm(slope) / (1000 * rounding * jnp.linalg.norm(output))
         penalties.append(jnp.minimum(wanted, jnp.fmax(ceiling, penalty)))
         duals.append(slope)

@@ -12,8 +12,8 @@ from jaxinv.energy.terms import Energy, Term, total
 from jaxinv.energy.widths import Precisions, is_even, precisions, uneven_scales, wall_precision
 from jaxinv.linalg.fourier import to_fourier
 from jaxinv.operators.algebra import Composition, Scaled, Sum, Transposed
-from jaxinv.operators.general import parts_of
 from jaxinv.operators.base import Operator
+from jaxinv.operators.general import parts_of
 from jaxinv.preconditioners.bases import Basis, BlockBasis, FourierBasis, floored, joined_spectrum
 from jaxinv.preconditioners.preconditioner import Preconditioner, block_diagonal, from_factor
 from jaxinv.preconditioners.refitting import matrix_power
@@ -68,7 +68,7 @@ def _scaled_gain(energy: Energy, x: Array, found: Precisions, scales: Array) -> 
 
 @jax.jit
 def weighted_jacobian(term: Term, x: Array) -> Array:
-    """Rows J with JᵀJ the term's typical Hessian; for an black_box term, the Hessian itself."""
+    """Rows J with JᵀJ the term's typical Hessian; for a black box, the Hessian itself."""
     if term.potential.black_box:
         return jax.jacrev(term.gradient)(x).reshape(x.size, x.size)
 

@@ -58,11 +58,11 @@ class MAPEstimate(_ByName):
     """The most probable x. `result[name]` is the array of any variable or parameter."""
 
     x: Array = dataclasses.field(repr=False)
-    """The first variable. A NumPy array in float64 where the working precision would be too coarse for it."""
+    """The first variable; in NumPy and float64 where the working precision is too coarse."""
     objective: float
     """U(x), at the inferred hyperparameters if there are any."""
     converged: bool
-    """Whether U(x) − min U ≤ tol × unknowns; for a non-convex U, at a local minimum."""
+    """Whether U(x) − min U ≤ tol × elements; for a non-convex U, at a local minimum."""
     iterations: int
     method: str
     hyperparameters: dict[str, Any]

@@ -1,7 +1,6 @@
 """Residuals on one scale: under the stated noise, of whatever kind, each is N(0, 1)."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.special
@@ -13,33 +12,6 @@ from jaxinv.energy.terms import Term
 _BLOCK_SIZES = 6
 _SLIGHT = 0.5
 """A block whose residuals average less than this many sds is not worth a word, however large."""
-
-
-def _from_tail(tail: np.ndarray, sign: np.ndarray) -> np.ndarray:
-    return -sign * scipy.special.ndtri(np.maximum(tail, 1e-300))
-
-
-def _of_counts(counts: np.ndarray, rate: np.ndarray) -> np.ndarray:
-    """A count spans a step of its distribution function, in which a point is taken at random."""
-    rate = np.maximum(rate, 1e-300)
-    mass = np.exp(scipy.special.xlogy(counts, rate) - rate - scipy.special.gammaln(counts + 1))
-    share = np.random.default_rng(0).random(rate.shape)
-    below = np.where(counts > 0, scipy.special.gammaincc(counts, rate), 0) + share * mass
-    above = scipy.special.gammainc(counts + 1, rate) + (1 - share) * mass
-    return _from_tail(np.minimum(below, above), np.where(above < below, 1, -1))
-
-
-_SCORES: dict[type, Callable[[Any, np.ndarray], np.ndarray]] = {
-    potentials.Square: lambda _, z: -z,
-    potentials.Absolute: lambda _, z: _from_tail(np.exp(-np.abs(z)) / 2, -np.sign(z)),
-    potentials.Student: lambda p, z: _from_tail(
-        scipy.special.stdtr(np.asarray(p.df), -np.abs(z)), -np.sign(z)
-    ),
-    potentials.Counts: lambda p, z: _of_counts(np.asarray(p.counts, float), z),
-    potentials.AttenuatedCounts: lambda p, z: _of_counts(
-        np.asarray(p.counts, float), np.asarray(p.blank) * np.exp(-z)
-    ),
-}
 
 
 class Misfit(NamedTuple):
@@ -56,13 +28,13 @@ class Misfit(NamedTuple):
         """
         z = np.asarray(self.argument)
         z = np.stack([z.real, z.imag]) if np.iscomplexobj(z) else z
-        scores = _SCORES[type(self.potential)](self.potential, z.astype(float))
+        scores = self.potential.normal_scores(z.astype(float))
         return scores if self.weight is None else np.where(np.asarray(self.weight), scores, np.nan)
 
 
 def misfit(term: Term, output: Array) -> Misfit | None:
     """None unless the term is a likelihood's, of a known kind of noise."""
-    if term.likelihood is None or type(term.potential) not in _SCORES:
+    if term.likelihood is None or not term.potential.provides("normal_scores"):
         return None
     return Misfit(term.potential, term.argument(output), term.weight)
 

@@ -113,7 +113,7 @@ def _ensemble(
     kinds = choice.plan(symbolic, typical, centre, request.method)
     moves = None
     if count:
-        carries = can_transport(typical, count)
+        carries = can_transport(typical)
         moves = parameter_tuning.untuned(
             jax.tree.map(placed, model.parameters), symbolic, centre, carries
         )
@@ -178,7 +178,7 @@ class _Sampling:
         self.cut, self.store = self.cut or f"{self.clock.expired} during {stage}", None
 
     def _snapshot(self) -> Any:
-        """`results.unfinished` reads the draws out of this, so their order is part of the format."""
+        """`results.unfinished` reads the draws out of this, so the format fixes their order."""
         model, (kernel, frames, groups, time) = self.model, self.ensemble.snapshot()
         sums, counters = self.phase.snapshot()
         units = np.array([*model.units.values(), *model.parameters.units.values()])

@@ -183,7 +183,7 @@ class Local(Kernel):
                     accepted = hashed_uniform(own_seeds, x.shape) < jnp.exp(-cost)
                     return jnp.where((colours == colour) & accepted, x + move, x)
 
-                # As a loop, each colour is computed once; unrolled, XLA repeats it for every reader.
+                # As a loop, each colour is computed once; unrolled, once for every reader.
                 return jax.lax.fori_loop(0, self.colour_counts[number], update, x)
 
             moved = block_by_block(swept, local, x, self.colours, mean, pull, variance, noise)

@@ -5,7 +5,6 @@ curvature along a field is the variance of its score, so the flattest combinatio
 fields is the one that frees the parameters most.
 """
 
-import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 
@@ -20,14 +19,13 @@ from jaxinv.sampling.parameters import (
     LONGEST_REACH,
     LONGEST_STEP,
     ParameterKernel,
+    carrier,
     energy_along,
     moving_terms,
 )
-from jaxinv.sampling.transport import Transport, candidates
+from jaxinv.sampling.transport import FEW, LinearTransport, Transport, untuned_transport
 from jaxinv.support.precision import placed
 
-_FEW = 8
-"""Up to so many parameters, each candidate field gets a gain of its own."""
 _LARGE = 4096
 """From so many elements, one draw shows the curvature, and the parameters are narrow enough for
 one transport to suit all their values."""
@@ -46,14 +44,20 @@ def _gradient(
     x: Array,
     place: Array,
 ) -> Array:
-    """With respect to `place`: t, followed by the amounts of the transport's fields."""
+    """With respect to `place`: t, followed by the transport's own change from its anchor."""
+    moving = moving_terms(symbolic, transport)
+    carried = carrier(moving, parameters, transport, x, transport and transport.anchor)
 
     def energy(place: Array) -> Array:
-        t, amounts = place[: parameters.size], place[parameters.size :]
-        carried = (0.0, 0.0) if transport is None else transport.from_point(x, 0 * amounts)(amounts)
-        return energy_along(moving_terms(symbolic, transport), parameters, x, t, *carried)  # type: ignore[arg-type]
+        t, change = place[: parameters.size], place[parameters.size :]
+        return energy_along(moving, parameters, x, t, *carried(change))
 
     return jax.grad(energy)(place)
+
+
+@jax.jit
+def _wall_precision(parameters: Parameters, ts: Array) -> Array:
+    return jax.vmap(parameters.wall_precision)(ts).mean(0)
 
 
 def _widths(precisions: np.ndarray) -> np.ndarray:
@@ -128,35 +132,40 @@ def untuned(
     count = parameters.size
     t, transport = np.zeros(count, mean.dtype), None
     if carries:
-        shapes = jax.eval_shape(lambda: candidates(symbolic, parameters, t, mean, count <= _FEW))
-        transport = jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), shapes)
-        cut = {name: getattr(transport, name)[:count] for name in ("rates", "shifts", "traces")}
-        transport = dataclasses.replace(transport, **cut)
+
+        def made() -> Transport:
+            transport = untuned_transport(symbolic, parameters, t, mean)
+            return transport if count > FEW else transport.mixed(np.eye(count, 3 * count))
+
+        transport = jax.tree.map(lambda a: np.ones(a.shape, a.dtype), jax.eval_shape(made))
     factors = np.stack([np.eye(count)] * 2) / symbolic.size**0.5
-    settings = t, factors, np.full(2, LONGEST_STEP), np.int32(0), LONGEST_REACH / 2
+    settings = factors, np.full(2, LONGEST_STEP), np.int32(0), LONGEST_REACH / 2
     return jax.tree.map(placed, ParameterKernel(parameters, transport, *settings))  # type: ignore[arg-type]
 
 
 def tuned(
-    old: ParameterKernel, symbolic: Energy, draws: Sequence[Draw], mean: Array
+    old: ParameterKernel, symbolic: Energy, xs: Sequence[Array], ts: np.ndarray, mean: Array
 ) -> ParameterKernel:
-    """For the present `draws`, and a rough posterior mean that does not depend on them."""
+    """For some chains' x, all chains' t, and a rough mean that does not depend on those x."""
+    draws = list(zip(xs, ts, strict=False))
     parameters, count = old.parameters, old.parameters.size
     anchor = np.mean([t for _, t in draws], 0)
-    transport = old.transport and candidates(symbolic, parameters, anchor, mean, count <= _FEW)
+    transport = old.transport and untuned_transport(symbolic, parameters, anchor, mean)
     gradient = functools.partial(_gradient, symbolic, parameters, transport)
-    fields = 0 if transport is None else len(transport.traces)
+    fields = 0 if transport is None else len(transport.anchor)
     precisions = np.linalg.inv([f @ f.T for f in np.asarray(old.factors, float)])
     widths = _widths(precisions)
     centred, narrow = _mass(gradient, draws, np.eye(count, count + fields), widths[1])
     masses = [centred, centred]
-    if transport is not None:
-        gains = _gains(gradient, draws, narrow) if count <= _FEW else np.eye(count)
+    if isinstance(transport, LinearTransport):
+        gains = _gains(gradient, draws, narrow)
         carried, _ = _mass(gradient, draws, np.hstack([np.eye(count), gains]), widths[0])
-        if np.linalg.slogdet(carried)[1] < np.linalg.slogdet(centred)[1]:
-            masses[0] = carried
-        else:
-            gains *= 0
-        transport = transport.mixed(placed(gains))
+        helps = np.linalg.slogdet(carried)[1] < np.linalg.slogdet(centred)[1]
+        masses[0] = carried if helps else centred
+        transport = transport.mixed(placed(helps * gains))
+    elif transport is not None:
+        masses[0], _ = _mass(gradient, draws, np.hstack([np.eye(count)] * 2), widths[0])
+    if count > FEW:
+        masses = [mass + np.diag(_wall_precision(parameters, ts)) for mass in masses]
     factors = np.linalg.inv(np.linalg.cholesky(masses)).mT
-    return retuned(old, transport=transport, anchor=anchor, factors=factors)
+    return retuned(old, transport=transport, factors=factors)

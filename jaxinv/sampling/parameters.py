@@ -5,7 +5,6 @@ a momentum that persists (Horowitz) doubles the distance that a Gibbs draw would
 """
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import equinox as eqx
@@ -19,7 +18,7 @@ from jaxinv.energy.terms import Energy, Term, is_bound, total
 from jaxinv.expressions.algebra import is_symbolic
 from jaxinv.operators.general import matmul
 from jaxinv.sampling.kernel import retuned
-from jaxinv.sampling.transport import Transport
+from jaxinv.sampling.transport import Carrier, Transport
 
 LONGEST_STEP = 1.1
 """In sds. One such step is a whole trajectory, and nine in ten are accepted."""
@@ -41,6 +40,14 @@ def moving_terms(symbolic: Energy, transport: Transport | None) -> Energy:
     return symbolic.without(is_bound).only(lambda term: transport is not None or is_symbolic(term))
 
 
+def carrier(
+    symbolic: Energy, parameters: Parameters, transport: Transport | None, x: Array, t: Array
+) -> Carrier:
+    if transport is None:
+        return lambda change: (jnp.zeros_like(x), jnp.zeros(()))
+    return transport.from_point(lambda at: symbolic.given(parameters.values(at)), x, t)
+
+
 def energy_along(
     symbolic: Energy, parameters: Parameters, x: Array, t: Array, step: Array, cost: Array
 ) -> Array:
@@ -59,8 +66,6 @@ class ParameterKernel(eqx.Module):
 
     parameters: Parameters
     transport: Transport | None
-    anchor: Array
-    """The t at which the transport was made."""
     factors: Array
     """For each turn, a square root of the inverse mass."""
     step_sizes: Array
@@ -68,16 +73,15 @@ class ParameterKernel(eqx.Module):
     reach: Array
     """While warm-up descends to the posterior, the longest step. It is 0 in the run."""
 
-    def _carrier(self, x: Array, t: Array, turn: Array) -> Callable[[Array], tuple[Array, Array]]:
-        if self.transport is None:
-            return lambda later: (jnp.zeros_like(x), jnp.zeros(()))
-        carried = self.transport.from_point(x, t - self.anchor)
+    def _carrier(self, symbolic: Energy, x: Array, t: Array, turn: Array) -> Carrier:
+        carried = carrier(symbolic, self.parameters, self.transport, x, t)
         return lambda later: carried(jnp.where(turn, 0, later - t))
 
     def _turn(
         self, key: Array, turn: Array, symbolic: Energy, x: Array, t: Array, momentum: Array
     ) -> tuple[Array, Array, Array, Array]:
-        parameters, factor, carried = self.parameters, self.factors[turn], self._carrier(x, t, turn)
+        parameters, factor = self.parameters, self.factors[turn]
+        carried = self._carrier(symbolic, x, t, turn)
         noise = jax.random.normal(key, (len(t) + 2,))
         test, shrink = jax.scipy.special.ndtr(noise[:2])
         descending = self.reach > 0
@@ -145,3 +149,8 @@ class ParameterKernel(eqx.Module):
 
     def on_target(self, acceptances: np.ndarray) -> bool:
         return bool(acceptances.min() > _TARGET - 0.2)
+
+    @property
+    def is_laboured(self) -> bool:
+        """Whether its steps are far shorter than a fitting mass and transport would allow."""
+        return bool(np.min(self.step_sizes) < 0.2 * self.parameters.size**-0.25)

@@ -141,7 +141,7 @@ class Run:
         # A function of x may well be constant, as an event that never happens is.
         functions = self.ensemble.sampler.functions
         counted = {
-            name: np.asarray(each.variance != 0 if name in functions else True)
+            name: np.asarray((each.variance != 0) | (name not in functions))
             for name, each in found.items()
         }
         return judge(found, counted | self.goal.region, self.goal.ess, self.ensemble.chains)

@@ -7,7 +7,9 @@ that the data hold keep explaining them. This is a partially non-centred paramet
 (Papaspiliopoulos, Roberts and Sköld). Its Jacobian is exact, so a poor map costs only time.
 """
 
+import abc
 from collections.abc import Callable
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -28,63 +30,105 @@ from jaxinv.preconditioners.bases import (
     joined_spectrum,
 )
 
-_MOST_VALUES = 2**27
-"""In the rates and shifts of all the parameters: a gigabyte, with their copies."""
+FEW = 8
+"""Up to so many parameters, each gets fields of its own, whose gains are tuned."""
 _ROUNDING = 3.0
 """The width of a kink, as the posterior mean feels it."""
 
 
-class Transport(eqx.Module):
-    """x(t) = centre + exp(t · rates) z + t · shifts, where `rates` are diagonal in `basis`.
+Carrier = Callable[[Array], tuple[Array, Array]]
+"""For a change of t: the step from x, and −log of the Jacobian."""
 
-    Under bounds it acts on what the walls map to x.
+
+class Transport(eqx.Module):
+    """x(t) = centre + exp(logs(t)) z + shift(t), where `logs` are diagonal in `basis`.
+
+    Under bounds it acts on what the walls map to x. Both functions are 0 at the `anchor`.
     """
 
     basis: Basis
     centre: Array
     walls: SoftWalls | None
-    rates: Array
-    shifts: Array
-    traces: Array
-    """Of the rates: the slopes of the Jacobian's logarithm."""
+    anchor: Array
 
-    def from_point(self, x: Array, t: Array) -> Callable[[Array], tuple[Array, Array]]:
-        """For a change of t: the step from x, and −log of the Jacobian."""
+    @abc.abstractmethod
+    def _fields_from(self, energy_at: Callable, t: Array) -> tuple[Array, Callable]:
+        """shift(t), and for a change of t those of the logs, the shift and the logs' trace."""
+
+    def from_point(self, energy_at: Callable[[Array], Energy], x: Array, t: Array) -> Carrier:
         free = x if self.walls is None else self.walls.outside(x)
-        coordinates = self.basis.coordinates(free - self.centre - _combined(t, self.shifts))
+        shift, changes = self._fields_from(energy_at, t)
+        coordinates = self.basis.coordinates(free - self.centre - shift)
 
         def carried(change: Array) -> tuple[Array, Array]:
-            step = self.basis.point(jnp.expm1(_combined(change, self.rates)) * coordinates)
-            step += _combined(change, self.shifts)
-            cost = -jnp.sum(change * self.traces)
+            logs, shift, trace = changes(change)
+            step = self.basis.point(jnp.expm1(logs) * coordinates) + shift
             if self.walls is None:
-                return step, cost
-            cost += jnp.sum(self.walls.energies(free + step) - self.walls.energies(free))
+                return step, -trace
+            cost = jnp.sum(self.walls.energies(free + step) - self.walls.energies(free)) - trace
             return self.walls.inside(free + step) - self.walls.inside(free), cost
 
         return carried
 
+
+class LinearTransport(Transport):
+    """With one field of each kind for each of a few parameters."""
+
+    rates: Array
+    shifts: Array
+    traces: Array
+
+    def _fields_from(self, energy_at: Callable, t: Array) -> tuple[Array, Callable]:
+        def changes(change: Array) -> tuple[Array, ...]:
+            return tuple(_combined(change, a) for a in (self.rates, self.shifts, self.traces))
+
+        return _combined(t - self.anchor, self.shifts), changes
+
     @jax.jit
-    def mixed(self, gains: Array) -> "Transport":
+    def mixed(self, gains: Array) -> "LinearTransport":
         """With one field for each row of `gains`, which weighs the present ones."""
         fields = (
             jax.vmap(_combined, (0, None))(gains, a) for a in (self.rates, self.shifts, self.traces)
         )
-        return Transport(self.basis, self.centre, self.walls, *fields)
+        anchor = self.anchor[: len(gains)]
+        return LinearTransport(self.basis, self.centre, self.walls, anchor, *fields)
+
+
+class WienerTransport(Transport):
+    """For many parameters, such as a whole PSF: the Gaussian stand-in is made anew at each t."""
+
+    mean: Array
+    gradient: Array
+    """At the mean and the anchor."""
+    damping: Any
+    """Of the shift, where walls hold the mean."""
+
+    def _fields(self, energy: Energy) -> tuple[Array, Array]:
+        spectrum, gradient = _stand_in(energy, self.mean, self.basis)
+        shift = _newton_step(self.basis, spectrum, gradient - self.gradient)
+        return -jnp.log(spectrum) / 2, self.damping * shift
+
+    def _fields_from(self, energy_at: Callable, t: Array) -> tuple[Array, Callable]:
+        present = self._fields(energy_at(t))
+
+        def changes(change: Array) -> tuple[Array, ...]:
+            logs, shift = map(jnp.subtract, self._fields(energy_at(t + change)), present)
+            return logs, shift, jnp.sum(_multiplicities(self.basis) * logs)
+
+        return present[1], changes
 
 
 def _combined(amounts: Array, fields: Array) -> Array:
-    if len(amounts) <= 8:  # XLA fuses a short sum into its neighbours, but not a product
-        return total(amount * field for amount, field in zip(amounts, fields, strict=True))
-    return jnp.tensordot(amounts, fields, 1, precision="highest")
+    # XLA fuses a short sum into its neighbours, but not a product.
+    return total(amount * field for amount, field in zip(amounts, fields, strict=True))
 
 
-def can_transport(energy: Energy, parameters: int) -> bool:
+def can_transport(energy: Energy) -> bool:
     """Not past walls other than a box with room in it: nearly every move would cross one."""
     rest = energy.without(is_bound)
-    walled = rest.only(is_constraint).terms or (rest.extended_valued and not energy.bounded)
+    confined = rest.only(is_constraint).terms or (rest.extended_valued and not energy.bounded)
     pinned = energy.bounded and np.equal(*jax.device_get(energy).bounds(np)).any()
-    return not (walled or pinned) and 2 * parameters * energy.size <= _MOST_VALUES
+    return not (confined or pinned)
 
 
 def _basis(block: Energy) -> Basis:
@@ -93,60 +137,79 @@ def _basis(block: Energy) -> Basis:
     return FourierBasis(block.shape, block.shape)
 
 
+def _parts(basis: Basis) -> tuple[Basis, ...]:
+    return basis.parts if isinstance(basis, BlockBasis) else (basis,)
+
+
 def _multiplicities(basis: Basis) -> Array:
-    if not isinstance(basis, FourierBasis):
-        return jnp.ones(())
-    paired = 2 * np.arange(basis.coordinate_shape[-1]) % basis.grid[-1] == 0
-    return jnp.where(paired, 1.0, 2.0)
+    def of_part(part: Basis) -> Array:
+        if not isinstance(part, FourierBasis):
+            return jnp.ones(())
+        paired = 2 * np.arange(part.coordinate_shape[-1]) % part.grid[-1] == 0
+        return jnp.where(paired, 1.0, 2.0)
+
+    return joined_spectrum(basis, map(of_part, _parts(basis)))
 
 
-@jax.jit(static_argnums=4)
-def candidates(
-    symbolic: Energy, parameters: Parameters, t: Array, mean: Array, apart: bool
-) -> Transport:
-    """The fields of a Gaussian that stands in for the posterior near its mean, for each parameter.
-
-    They are its change of shape, and its change of place. With `apart` they stay separate, in
-    that order, and are followed by the change of shape applied to the mean itself.
-    """
-    typical = symbolic.given(parameters.values(t))
-    parts = [_basis(block) for block, _ in typical.blocks(mean)]
-    basis = BlockBasis.of(parts, typical.layout)
+def _stand_in(energy: Energy, mean: Array, basis: Basis) -> tuple[Array, Array]:
+    """The precision and the gradient of a Gaussian that is like the posterior near its mean."""
 
     def precision(block: Energy, own: Array, part: Basis) -> Array:
         if isinstance(part, PixelBasis):
             return floored(block.gauss_newton_product(jnp.ones_like(own)))
         return floored(block.spectrum(own, block.shape))
 
+    blocks = zip(energy.blocks(mean), _parts(basis), strict=True)
+    spectrum = joined_spectrum(basis, (precision(*block, part) for block, part in blocks))
+    return spectrum, energy.without(is_bound).gradient(mean, _ROUNDING)
+
+
+def _newton_step(basis: Basis, spectrum: Array, gradient: Array) -> Array:
+    return -basis.point(basis.of_gradient(gradient) * (1 / spectrum))
+
+
+def _walls(
+    energy: Energy, mean: Array, basis: Basis, spectrum: Array
+) -> tuple[SoftWalls | None, Array, Any]:
+    """The walls, the centre behind them, and how they scale a shift."""
+    if not energy.bounded:
+        return None, mean, 1.0
+    blocks = basis.spectra.split(spectrum).values() if isinstance(basis, BlockBasis) else [spectrum]
+    spread = energy.layout.join(
+        jnp.sqrt(1 / own if isinstance(part, PixelBasis) else jnp.mean(1 / own))
+        for own, part in zip(blocks, _parts(basis), strict=True)
+    )
+    walls = SoftWalls(*energy.bounds(), SOFTNESS * spread)
+    centre, held = walls.outside(mean), 1 + spread**2 * wall_precision(energy, mean)
+    return walls, centre, 1 / (held * jnp.maximum(walls.slope(centre), 1e-3))
+
+
+@jax.jit
+def untuned_transport(symbolic: Energy, parameters: Parameters, t: Array, mean: Array) -> Transport:
+    """Each of a few parameters gets three fields, one kind after the other, to be `mixed`.
+
+    They are the stand-in's change of shape, its change of place, and its change of shape applied
+    to the mean itself.
+    """
+    typical = symbolic.given(parameters.values(t))
+    basis = BlockBasis.of([_basis(block) for block, _ in typical.blocks(mean)], typical.layout)
+    if parameters.size > FEW:
+        spectrum, gradient = _stand_in(typical, mean, basis)
+        walls, centre, damping = _walls(typical, mean, basis, spectrum)
+        return WienerTransport(basis, centre, walls, t, mean, gradient, jnp.asarray(damping, float))
+
     def stand_in(t: Array) -> tuple[tuple[Array, Array], Array]:
-        energy = symbolic.given(parameters.values(t))
-        blocks = zip(energy.blocks(mean), parts, strict=True)
-        spectrum = joined_spectrum(basis, (precision(*block, part) for block, part in blocks))
-        gradient = energy.without(is_bound).gradient(mean, _ROUNDING)
+        spectrum, gradient = _stand_in(symbolic.given(parameters.values(t)), mean, basis)
         return (-jnp.log(spectrum) / 2, gradient), spectrum
 
-    (rates, pushes), spectrum = jax.jacfwd(stand_in, has_aux=True)(t)
+    derivatives, spectrum = jax.jacfwd(stand_in, has_aux=True)(t)
     rates, pushes = (
-        jnp.nan_to_num(jnp.moveaxis(a, -1, 0), posinf=0, neginf=0) for a in (rates, pushes)
+        jnp.nan_to_num(jnp.moveaxis(a, -1, 0), posinf=0, neginf=0) for a in derivatives
     )
-    shifts = jax.vmap(lambda push: -basis.point(basis.of_gradient(push) / spectrum))(pushes)
-    walls, centre = None, mean
-    if typical.bounded:
-        blocks = (
-            basis.spectra.split(spectrum).values() if isinstance(basis, BlockBasis) else [spectrum]
-        )
-        spread = typical.layout.join(
-            jnp.sqrt(1 / own if isinstance(part, PixelBasis) else jnp.mean(1 / own))
-            for own, part in zip(blocks, parts, strict=True)
-        )
-        walls = SoftWalls(*typical.bounds(), SOFTNESS * spread)
-        centre = walls.outside(mean)
-        held = 1 + spread**2 * wall_precision(typical, mean)
-        shifts /= held * jnp.maximum(walls.slope(centre), 1e-3)
-    if apart:
-        own = jax.vmap(lambda rate: basis.point(rate * basis.coordinates(centre)))(rates)
-        shifts = jnp.concatenate([jnp.zeros_like(shifts), shifts, own])
-        rates = jnp.concatenate([rates, jnp.zeros_like(rates), jnp.zeros_like(rates)])
-    counts = joined_spectrum(basis, map(_multiplicities, parts))
-    traces = jax.vmap(lambda rate: jnp.sum(counts * rate))(rates)
-    return Transport(basis, centre, walls, rates, shifts, traces)
+    walls, centre, damping = _walls(typical, mean, basis, spectrum)
+    shifts = jax.vmap(lambda push: damping * _newton_step(basis, spectrum, push))(pushes)
+    own = jax.vmap(lambda rate: basis.point(rate * basis.coordinates(centre)))(rates)
+    shifts = jnp.concatenate([jnp.zeros_like(shifts), shifts, own])
+    rates = jnp.concatenate([rates, jnp.zeros_like(rates), jnp.zeros_like(rates)])
+    traces = jax.vmap(lambda rate: jnp.sum(_multiplicities(basis) * rate))(rates)
+    return LinearTransport(basis, centre, walls, jnp.tile(t, 3), rates, shifts, traces)

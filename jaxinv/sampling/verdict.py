@@ -56,7 +56,7 @@ def _verdicts(name: str, found: Moments, counted: np.ndarray, target: float, cha
         return Verdict((most**2 - 1) / max(value**2 - 1, 1e-9), "" if value <= most else words)
 
     spared = int((1 - CONVERGED_SHARE) * ess.size)
-    slowest = "the unknowns" if name == "x" else f"`{name}`"
+    slowest = "the elements" if name == "x" else f"`{name}`"
     slowest = f"the slowest 2% of {slowest} have" if spared else element(ess.argmin())
     return [
         of_ess(slowest, float(np.partition(ess, spared)[spared]), needed),

@@ -216,8 +216,9 @@ class WarmUp:
         mean, x = _mean_and_draws(
             ensemble.layout, ensemble.frames, ensemble.recent(), count, self._batch
         )
-        draws = list(zip(x, self.window.t[-1], strict=False))
-        kernel = parameter_tuning.tuned(gibbs.parameter_kernel, gibbs.energy, draws, mean)
+        kernel = parameter_tuning.tuned(
+            gibbs.parameter_kernel, gibbs.energy, x, self.window.t[-1], mean
+        )
         ensemble.gibbs = gibbs = retuned(gibbs, parameter_kernel=kernel)
         if rebuild_for is not None:
             kinds = list(zip(gibbs.blocks, map(type, gibbs.kernels), strict=True))
@@ -300,7 +301,7 @@ class WarmUp:
             ensemble.gibbs = gibbs.with_kernels(
                 k.refitted(own) for k, own in zip(kernels, seen, strict=True)
             )
-        if stale or (moves and not moves.on_target(acceptances[-2:])):
+        if stale or (moves and (moves.is_laboured or not moves.on_target(acceptances[-2:]))):
             self._tune_parameters(t if stale else None)
         turns = math.ceil(1.25 * plan.turns)
         self.plan = self.plan._replace(

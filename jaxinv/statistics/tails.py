@@ -1,4 +1,4 @@
-"""Finds the unknowns whose posterior has tails too heavy for a mean or a variance."""
+"""Finds the elements whose posterior has tails too heavy for a mean or a variance."""
 
 import dataclasses
 
@@ -104,7 +104,7 @@ def without_missing_moments(
         return summary, None
     lacking = no_mean if no_mean.any() else no_variance
     words = (
-        f"{lacking.sum()} of the unknowns (the first is {name}{np.argwhere(lacking)[0].tolist()}) have "
+        f"{lacking.sum()} elements (the first is {name}{np.argwhere(lacking)[0].tolist()}) have "
         f"no posterior {'mean' if no_mean.any() else 'variance'}, as only a heavy-tailed term "
         "holds them, so NaN stands for it. Use `quantile(0.5)` and `interval()`, which do exist"
     )

@@ -173,8 +173,8 @@ def test_out_of_time_with_an_unknown_parameter_gives_the_best_so_far(monkeypatch
     noise = likelihoods.Gaussian(A, A(truth) + 0.01 * rng.normal(size=A.output_shape), sd=0.01)
     estimate = estimators._estimated_parameters
 
-    def then_out_of_time(model, key, x0, clock):
-        found = estimate(model, key, x0, clock)
+    def then_out_of_time(model, key, x0, rivals, clock):
+        found = estimate(model, key, x0, rivals, clock)
         clock.interrupted = True
         return found
 

@@ -69,7 +69,7 @@ def advance(shared: tuple[Sampler, dict[str, Frame], Schedule], group: Group) ->
         chains, info = over_chains(transition, group.keys, group.chains)
         streams = {
             name: group.streams[name].added(
-                values, frames[name], (schedule.draws + count) // schedule.strides[name]
+                values, frames[name], jax.lax.div(schedule.draws + count, schedule.strides[name])
             )
             for name, values in quantities(sampler, chains).items()
         }

@@ -3,7 +3,7 @@
 import functools
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -33,6 +33,16 @@ def _threads() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(max(os.cpu_count() or 1, 2), "jaxinv")
 
 
+def in_background(function: Callable, *arguments: Any) -> Future:
+    x64 = jax.config.jax_enable_x64  # type: ignore[attr-defined]
+
+    def run() -> Any:
+        with jax.enable_x64(x64):  # the setting may be the calling thread's own
+            return jax.block_until_ready(function(*arguments))
+
+    return _threads().submit(run)
+
+
 @functools.cache
 def _compiled(function: Callable, donate: bool) -> Callable:
     return jax.jit(function, donate_argnums=(1,) if donate else ())
@@ -60,13 +70,8 @@ class Threads:
         compiled = _compiled(function, donate)
         if self.groups == 1:
             return [compiled(shared, groups[0])]
-        x64 = jax.config.jax_enable_x64  # type: ignore[attr-defined]
-
-        def run(group: Any) -> Any:
-            with jax.enable_x64(x64):  # the setting may be the calling thread's own
-                return jax.block_until_ready(compiled(shared, group))
-
-        return list(_threads().map(run, groups))
+        running = [in_background(compiled, shared, group) for group in groups]
+        return [each.result() for each in running]
 
     def gather(self, select: Callable, groups: Any) -> Any:
         """`select(group)`, stacked over the groups, where this process can read it."""

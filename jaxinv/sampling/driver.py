@@ -16,7 +16,7 @@ from jaxinv.optimisation.starts import allowed
 from jaxinv.sampling import choice, parameter_tuning
 from jaxinv.sampling.batches import batch_capacity
 from jaxinv.sampling.chains import Sampler
-from jaxinv.sampling.devices import device_groups
+from jaxinv.sampling.devices import device_groups, in_background
 from jaxinv.sampling.ensemble import Ensemble
 from jaxinv.sampling.gibbs import Gibbs, built
 from jaxinv.sampling.run import Goal, Run
@@ -150,6 +150,10 @@ class _Sampling:
         self.store, self.clock, self.cut = store, clock, ""
         rng, own_rng = generator(key).spawn(2)  # the chains' keys must not depend on the search
         saved = store.load() if store else None
+        if model.parameters.size:
+            parameters, energy = jax.tree.map(placed, model.parameters), _strict(model.energy)
+            carries = can_transport(model.typical)
+            in_background(parameter_tuning.compile_ahead, parameters, energy, starts[0], carries)
         if saved is None:
             with clock.share(_SEARCH_SHARE):
                 model, modes = _search(model, starts, request.chains, rng, clock)

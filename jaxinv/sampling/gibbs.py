@@ -79,11 +79,12 @@ class Gibbs(eqx.Module):
     def step(self, key: Array, chain: Chain, jitter: Array) -> tuple[Chain, Info]:
         """`Info` has an entry for each kernel, and two more acceptances for any parameters."""
         energy, x = self.energy.given(self.values(chain)), self.position(chain)
-        alone = len(self.kernels) == 1 and self.parameter_kernel is None
-        keys = [key] if alone else jax.random.split(key, len(self.kernels) + 1)
+        # Kernels encrypt their key, so its own bits are free to seed the parameters' hash.
+        seeds, count = jax.random.key_data(key), len(self.kernels)
+        keys = [key] if count == 1 else jax.random.split(key, count)
         states, infos = [], []
         for key, kernel, names, state in zip(
-            keys, self.kernels, self.blocks, chain.states, strict=False
+            keys, self.kernels, self.blocks, chain.states, strict=True
         ):
             state, info = kernel.step(key, state, energy.conditional(names, x), jitter)
             x = energy.layout.updated(x, names, kernel.position(state))
@@ -94,7 +95,7 @@ class Gibbs(eqx.Module):
         if self.parameter_kernel is None or chain.parameters is None:
             return chain, Info(acceptance, diverged)
         parameters, carried, own = self.parameter_kernel.step(
-            keys[-1], chain.parameters, self.energy, x
+            seeds, chain.parameters, self.energy, x
         )
         if self.parameter_kernel.transport is not None:
             chain = self.moved(chain, carried)

@@ -143,6 +143,14 @@ def untuned(
     return jax.tree.map(placed, ParameterKernel(parameters, transport, *settings))  # type: ignore[arg-type]
 
 
+def compile_ahead(parameters: Parameters, symbolic: Energy, x: Array, carries: bool) -> None:
+    """Calls what `tuned` will, so that another core can compile it during the search."""
+    t = np.zeros(parameters.size, x.dtype)
+    transport = untuned_transport(symbolic, parameters, t, x) if carries else None
+    place = np.pad(t, (0, 0 if transport is None else len(transport.anchor)))
+    _gradient(symbolic, parameters, transport, x, place)
+
+
 def tuned(
     old: ParameterKernel, symbolic: Energy, xs: Sequence[Array], ts: np.ndarray, mean: Array
 ) -> ParameterKernel:

@@ -19,6 +19,7 @@ from jaxinv.expressions.algebra import is_symbolic
 from jaxinv.operators.general import matmul
 from jaxinv.sampling.kernel import retuned
 from jaxinv.sampling.transport import Carrier, Transport
+from jaxinv.support.hashing import hashed_normal, hashed_uniform, nth_seeds
 
 LONGEST_STEP = 1.1
 """In sds. One such step is a whole trajectory, and nine in ten are accepted."""
@@ -78,15 +79,14 @@ class ParameterKernel(eqx.Module):
         return lambda later: carried(jnp.where(turn, 0, later - t))
 
     def _turn(
-        self, key: Array, turn: Array, symbolic: Energy, x: Array, t: Array, momentum: Array
+        self, seeds: Array, turn: Array, symbolic: Energy, x: Array, t: Array, momentum: Array
     ) -> tuple[Array, Array, Array, Array]:
         parameters, factor = self.parameters, self.factors[turn]
         carried = self._carrier(symbolic, x, t, turn)
-        noise = jax.random.normal(key, (len(t) + 2,))
-        test, shrink = jax.scipy.special.ndtr(noise[:2])
+        test, shrink = hashed_uniform(nth_seeds(seeds, 2 * turn), (2,))
         descending = self.reach > 0
         kept = jnp.where(descending, 0, math.sqrt(1 - _RENEWAL**2))
-        momentum = kept * momentum + _RENEWAL * noise[2:]
+        momentum = kept * momentum + _RENEWAL * hashed_normal(nth_seeds(seeds, 2 * turn + 1), t)
         # An occasional short step gets into narrow corners. In the descent, √2 is a Newton step.
         size = jnp.where(descending, 2**0.5, self.step_sizes[turn])
         size *= jnp.minimum(0.2 + jnp.where(descending, 1.5, 4) * shrink, 1)
@@ -125,16 +125,14 @@ class ParameterKernel(eqx.Module):
         return (*chosen, acceptance)  # type: ignore[return-value]
 
     def step(
-        self, key: Array, state: ParameterState, symbolic: Energy, x: Array
+        self, seeds: Array, state: ParameterState, symbolic: Energy, x: Array
     ) -> tuple[ParameterState, Array, Array]:
         """The next state, x, and each turn's acceptance probability."""
         moving = moving_terms(symbolic, self.transport)
 
         def take(turn: Array, carry: tuple) -> tuple:
             (t, momenta), x, acceptances = carry
-            x, t, momentum, acceptance = self._turn(
-                jax.random.fold_in(key, turn), turn, moving, x, t, momenta[turn]
-            )
+            x, t, momentum, acceptance = self._turn(seeds, turn, moving, x, t, momenta[turn])
             state = ParameterState(t, momenta.at[turn].set(momentum))
             return state, symbolic.project(x), acceptances.at[turn].set(acceptance)
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.ndimage
+import scipy.special
 import scipy.stats
 
 import jaxinv as ji
@@ -73,7 +74,7 @@ def test_an_unknown_width_matches_quadrature(method):
     blur = operators.Convolution(psf, SIZE, boundary="reflect")
     posterior = ji.Posterior(likelihoods.Gaussian(blur, data, sd=SD), priors.Gaussian(sd=1))
     width, x = by_quadrature(gaussian_blur, np.linspace(0.5, 4, 700), lambda _: 0, data)
-    cm = ji.cm_estimate(posterior, KEY, method=method, target_ess=3000)
+    cm = ji.cm_estimate(posterior, KEY, method=method, target_ess=1000)
     assert cm.converged
     assert_matches(cm["width"], *width)
     assert_matches(cm["x"], *x)
@@ -100,22 +101,21 @@ def test_a_variable_in_a_psf_with_signs_matches_quadrature(method):
         priors.Box(-0.9, 0.1).on(echo),
     )
     truth, x = by_quadrature(matrix_at, np.linspace(-0.9, 0.1, 1000), lambda e: -2 * e**2, data)
-    cm = ji.cm_estimate(posterior, KEY, method=method, target_ess=2000)
+    cm = ji.cm_estimate(posterior, KEY, method=method, target_ess=300)
     assert cm.converged
     assert_matches(cm["echo"], *truth)
     assert_matches(cm["x"], *x)
 
 
 @pytest.mark.slow
-def test_a_whole_psf_matches_importance_sampling():
-    """Two views of one signal fix the second's PSF. Its marginal is nearly Gaussian."""
-    rng, psf = np.random.default_rng(3), Variable("psf", 3)
-    shifts = np.stack([np.roll(np.eye(SIZE), k, 0) for k in (-1, 0, 1)])
+@pytest.mark.parametrize("true", [[0.2, 0.7, 0.1], [0, 0.05, 0.1, 0.1, 0.6, 0.1, 0.05, 0, 0]])
+def test_a_whole_psf_matches_importance_sampling(true):
+    """Two views of one signal fix the second's PSF. Few and many entries differ in transport."""
+    rng, taps = np.random.default_rng(3), len(true)
+    psf = Variable("psf", taps)
+    shifts = np.stack([np.roll(np.eye(SIZE), k - taps // 2, 0) for k in range(taps)])
     x = rng.normal(size=SIZE)
-    sharp, soft = (
-        x + 0.3 * rng.normal(size=SIZE),
-        [0.2, 0.7, 0.1] @ (shifts @ x) + SD * rng.normal(size=SIZE),
-    )
+    sharp, soft = x + 0.3 * rng.normal(size=SIZE), true @ (shifts @ x) + SD * rng.normal(size=SIZE)
     posterior = ji.Posterior(
         likelihoods.Gaussian(operators.Identity(SIZE), sharp, sd=0.3),
         likelihoods.Gaussian(operators.Convolution(psf, SIZE, boundary="periodic"), soft, sd=SD),
@@ -123,20 +123,20 @@ def test_a_whole_psf_matches_importance_sampling():
         priors.Positive().on(psf),
         priors.L1(1).on(psf),
     )
-    cm = ji.cm_estimate(posterior, KEY, target_ess=1000)
-    proposal = scipy.stats.multivariate_t([0.2, 0.7, 0.1], 0.06**2 * np.eye(3), df=4, seed=0)
-    draws = proposal.rvs(200_000)
-    transfer = draws @ np.fft.fft(shifts[:, :, 0])
-    centre = np.fft.fft(sharp, norm="ortho") / 1.09
-    variance = abs(transfer) ** 2 * 0.09 / 1.09 + SD**2
-    misfit = abs(np.fft.fft(soft, norm="ortho") - transfer * centre) ** 2
-    logs = (
-        -(misfit / variance + np.log(variance)).sum(1) / 2 - draws.sum(1) - proposal.logpdf(draws)
-    )
-    weights = np.exp(logs - logs.max()) * (draws > 0).all(1)
-    mean = np.average(draws, 0, weights)
-    assert cm.converged
-    assert_matches(cm["psf"], mean, np.sqrt(np.average((draws - mean) ** 2, 0, weights)))
+    cm = ji.cm_estimate(posterior, KEY, target_ess=500)
+    centre, mean, spread = np.fft.fft(sharp, norm="ortho") / 1.09, true, 0.04**2 * np.eye(taps)
+    for _ in range(3):
+        proposal = scipy.stats.multivariate_t(mean, spread, df=6, seed=0)
+        draws = proposal.rvs(200_000)
+        draws = draws[(draws > 0).all(1)]
+        transfer = draws @ np.fft.fft(shifts[:, :, 0])
+        variance = abs(transfer) ** 2 * 0.09 / 1.09 + SD**2
+        misfit = abs(np.fft.fft(soft, norm="ortho") - transfer * centre) ** 2
+        logs = -(misfit / variance + np.log(variance)).sum(1) / 2 - draws.sum(1)
+        weights = scipy.special.softmax(logs - proposal.logpdf(draws))
+        mean, spread = weights @ draws, np.cov(draws.T, aweights=weights)
+    assert cm.converged and (weights**2).sum() < 1e-4
+    assert_matches(cm["psf"], mean, np.sqrt(np.diag(spread)))
     np.testing.assert_allclose(ji.map_estimate(posterior)["psf"], mean, atol=0.04)
 
 

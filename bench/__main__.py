@@ -14,7 +14,7 @@ from bench.report import ratio_plot, table
 
 DEFAULT = ["accuracy", "map", "sampling", "tomography", "projectors", "bayesnet"]
 LONG = [
-    *("scaling", "large", "breadth", "inference", "helsinki"),
+    *("scaling", "large", "breadth", "inference", "parameters", "helsinki"),
     *("calibration", "verdicts", "fitting", "external"),
 ]
 ON_A_GPU = ["accuracy", "megapixel", "steps"]

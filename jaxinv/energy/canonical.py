@@ -99,8 +99,8 @@ def canonical(term: Term, values: Values) -> list[Term]:
     if is_constraint(term):
         return [_box(term, term.potential.support) or _normalised(term)]  # type: ignore[arg-type]
     domain = term.potential.domain
-    implied = None if domain is None else _box(term, domain)
-    return [_normalised(term), *([implied] if implied else [])]
+    box = None if domain is None else _box(term, domain)
+    return [_normalised(term), *([box] if box else [])]
 
 
 def output_slopes(term: Term) -> np.ndarray:

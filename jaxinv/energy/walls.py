@@ -1,5 +1,7 @@
 """A change of variables that keeps unconstrained moves inside a box."""
 
+from typing import Any
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -17,9 +19,9 @@ class SoftWalls(eqx.Module):
     so a mass matrix made for x stays apt. Bounds may be infinite, or equal.
     """
 
-    lower: Array
-    upper: Array
-    softness: Array
+    lower: Any
+    upper: Any
+    softness: Any
 
     def _excesses(self, z: Array) -> tuple[Array, Array]:
         return (self.lower - z) / self.softness, (z - self.upper) / self.softness

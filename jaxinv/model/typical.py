@@ -138,7 +138,7 @@ def positive_coordinate(unknown: Unknown, start: Any) -> Positive:
         if not lower < here < upper:
             raise ValueError(f"The prior of `{unknown.label}` is 0 at `x0`.")
         softness = np.float64(min((upper - lower) / 8, 0.1))
-        walls = SoftWalls(lower - here, upper - here, softness)  # type: ignore[arg-type]
+        walls = SoftWalls(lower - here, upper - here, softness)
     log = Confined(np.zeros(()), 1.0, walls, tuple(span - here))
     return Positive(unknown, np.exp(here), log, here - typical)
 

@@ -75,7 +75,7 @@ def _dense(old: Preconditioner, pairs: Sequence[Pair]) -> Preconditioner:
 
 def _summed(add: Callable, old: Preconditioner, pairs: Sequence[Pair], shape: Shape) -> Array:
     """One pair at a time, so that the number of pairs compiles nothing."""
-    zero = np.zeros((2, *shape), old.gain.dtype)
+    zero: Any = np.zeros((2, *shape), old.gain.dtype)
     return functools.reduce(functools.partial(add, old), pairs, zero)
 
 
@@ -105,7 +105,7 @@ def _add_powers(old: Preconditioner, sums: Array, pair: Pair) -> Array:
         moves, pulls = moves / old.scales, pulls * old.scales
     # A taper keeps the jump between opposite edges from leaking into every frequency.
     windows = np.ix_(*(np.hanning(n + 2)[1:-1] for n in old.basis.shape))
-    taper = functools.reduce(jnp.multiply, windows, 1.0)
+    taper = math.prod(map(jnp.asarray, windows))
     waves = jax.vmap(jax.vmap(old.basis.coordinates))(taper * jnp.stack([moves, pulls]))
     powers = (waves.real**2 + waves.imag**2).sum(1)
     return sums + jnp.stack([powers[0] / old.gain**2, powers[1] * old.gain**2])
@@ -116,7 +116,7 @@ def _refiltered(old: Preconditioner, powers: Array, rows: int) -> Preconditioner
     """The periodograms are smoothed by a lag window, until 400 values stand behind each."""
     grid = old.basis.latent_shape
     reach = (400 / rows) ** (1 / len(grid)) / 3
-    lags = functools.reduce(jnp.add, np.ix_(*(np.fft.fftfreq(n) ** 2 for n in grid)), 0.0)
+    lags = sum(map(jnp.asarray, np.ix_(*(np.fft.fftfreq(n) ** 2 for n in grid))))
 
     def smoothed(power: Array) -> Array:
         window = jnp.exp(-2 * (math.pi * reach) ** 2 * lags)

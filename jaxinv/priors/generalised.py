@@ -27,7 +27,7 @@ class GeneralisedVariation(Prior):
     ratio: Any
     isotropic: bool = eqx.field(static=True)
 
-    def __init__(self, alpha: Any, *, ratio: float = 2, isotropic: bool = False) -> None:
+    def __init__(self, alpha: Any, *, ratio: Any = 2, isotropic: bool = False) -> None:
         self.alpha = as_alpha(alpha)
         if is_expression(ratio):
             raise unknown_normaliser(ratio.in_role("ratio"), "Give it a value; 1 to 3 are usual.")

@@ -185,7 +185,7 @@ class CMEstimate(Summary, _ByName):
         kept = {name: s for name, s in self._entries.items() if s.chains.size}
         if not kept:
             raise ValueError("ArviZ needs kept draws: run `cm_estimate` with a larger `keep`.")
-        chains = {}
+        chains: dict[str, np.ndarray] = {}
         for name, draws in simultaneous_chains(kept).items():
             parts = {f"{name}_real": draws.real, f"{name}_imag": draws.imag}
             chains |= parts if np.iscomplexobj(draws) else {name: draws}

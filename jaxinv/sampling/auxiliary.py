@@ -66,7 +66,7 @@ def drawn(seeds: Array, term: Term, bound: Array) -> Array:
     radius = 1 / HEADROOM / 2
     ratio = 1 / radius - 1  # of the singularity's distance, to the radius of the spectrum
     degree = int(-np.log(4 * np.finfo(bound.dtype).eps) / np.arccosh(ratio)) - 2
-    series = np.polynomial.chebyshev.chebinterpolate(
+    series = np.polynomial.chebyshev.chebinterpolate(  # type: ignore[type-var]
         lambda s: (1 - radius * (1 + s)) ** -0.5, degree
     )
 

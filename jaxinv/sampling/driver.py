@@ -48,7 +48,7 @@ class Request(NamedTuple):
     keep: int
     target_ess: float
     region: np.ndarray
-    functions: dict[str, Callable[[Array, dict[str, Array]], Array]]
+    functions: dict[str, Callable[[Array, dict[str, Any]], Array]]
     """Of x, as solvers lay it out, and of the parameters' values."""
     rivals: tuple[np.ndarray, ...] = ()
     """The parameters' coordinates at other modes, each of which gets chains."""

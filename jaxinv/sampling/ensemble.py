@@ -20,6 +20,8 @@ from jaxinv.support.clock import Clock
 _TRACE_LENGTH = 8192
 """The most draws that are kept of a hyperparameter, or of another single number."""
 
+Recent = tuple[Array, Array, Array]
+
 
 def _emptied(_: None, group: Group) -> Group:
     streams = {name: stream.emptied() for name, stream in group.streams.items()}
@@ -48,7 +50,7 @@ def _starter(slots: tuple[tuple[str, int], ...]) -> Callable:
     return functools.partial(_start, slots)
 
 
-def _recent(sampler: Sampler, group: Group) -> dict[str, tuple[Array, Array, Array]]:
+def _recent(sampler: Sampler, group: Group) -> dict[str, Recent]:
     """Each chain's present values, with its sums and its share of the squares in this batch."""
     return {
         name: (values, stream.sums, stream.squares / len(values) + 0 * values)
@@ -58,7 +60,7 @@ def _recent(sampler: Sampler, group: Group) -> dict[str, tuple[Array, Array, Arr
 
 
 @jax.jit
-def _reframed(frames: dict[str, Frame], recent: dict[str, tuple], draws: int) -> dict[str, Frame]:
+def _reframed(frames: dict[str, Frame], recent: dict[str, Recent], draws: int) -> dict[str, Frame]:
     return {name: framed(frame, *recent[name], draws) for name, frame in frames.items()}
 
 
@@ -143,7 +145,7 @@ class Ensemble:
         """`function(sampler, group)`, left on the device."""
         return self.devices.by_chain(self.devices.map(function, self.sampler, self.groups))
 
-    def recent(self) -> dict[str, tuple[Array, Array, Array]]:
+    def recent(self) -> dict[str, Recent]:
         return self.by_chain(_recent)
 
     def tallies(self) -> np.ndarray:

@@ -29,13 +29,12 @@ def built(
     kinds: Sequence[tuple[Names, type[Kernel]]], symbolic: Energy, typical: Energy, centre: Array
 ) -> tuple[Kernel, ...]:
     """Untuned kernels, for draws near `centre` and parameters near those of `typical`."""
-    return tuple(
-        kind.build(
-            *(_conditional(typical, centre, names) if len(kinds) > 1 else (typical, centre)),
-            steadiness(symbolic, names),
-        )
-        for names, kind in kinds
-    )
+
+    def one(names: Names, kind: type[Kernel]) -> Kernel:
+        energy, own = _conditional(typical, centre, names) if len(kinds) > 1 else (typical, centre)
+        return kind.build(energy, own, steadiness(symbolic, names))
+
+    return tuple(one(*pair) for pair in kinds)
 
 
 class Gibbs(eqx.Module):
@@ -56,12 +55,13 @@ class Gibbs(eqx.Module):
     def _parts(self, x: Array) -> list[Array]:
         return [self.energy.layout.taken(x, names) for names in self.blocks]
 
-    def init(self, x: Array, t: Array) -> Chain:
+    def init(self, x: Any, t: Any) -> Chain:
         states = tuple(k.init(part) for k, part in zip(self.kernels, self._parts(x), strict=True))
-        return Chain(states, self.parameter_kernel and ParameterState(t, jnp.zeros((2, len(t)))))
+        return Chain(states, ParameterState(t, jnp.zeros((2, len(t)))) if len(t) else None)
 
     def position(self, chain: Chain) -> Array:
-        layout, blocks = self.energy.layout, {}
+        layout = self.energy.layout
+        blocks: dict[str, Array] = {}
         for kernel, names, state in zip(self.kernels, self.blocks, chain.states, strict=True):
             blocks |= layout.only(names).split(kernel.position(state))
         return layout.join(blocks[name] for name in layout.names)

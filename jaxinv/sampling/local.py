@@ -124,8 +124,8 @@ class Local(Kernel):
             gradient if all(same) else None
             for gradient, *same in zip(gradients, hessians, offsets, strict=True)
         )
-        length, colours = placed(float(cls.shortest)), placed(colours.astype(np.int32))
-        return cls(length, bounds, centre, gradients, redraws, colours, counts, hessians, jumps)
+        length, labels = placed(float(cls.shortest)), placed(colours.astype(np.int32))
+        return cls(length, bounds, centre, gradients, redraws, labels, counts, hessians, jumps)
 
     def init(self, x: Array) -> _State:
         return _State(x, (jnp.zeros_like(x),) * len(self.bounds), jnp.ones(x.shape, bool))

@@ -46,7 +46,8 @@ def _gradient(
 ) -> Array:
     """With respect to `place`: t, followed by the transport's own change from its anchor."""
     moving = moving_terms(symbolic, transport)
-    carried = carrier(moving, parameters, transport, x, transport and transport.anchor)
+    anchor = place if transport is None else transport.anchor
+    carried = carrier(moving, parameters, transport, x, anchor)
 
     def energy(place: Array) -> Array:
         t, change = place[: parameters.size], place[parameters.size :]

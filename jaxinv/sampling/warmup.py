@@ -175,10 +175,10 @@ class WarmUp:
         last = self._acceptances[-1] if turn else [None] * len(gibbs.kernels)
         pairs = zip(gibbs.kernels, last, strict=False)
         gibbs = gibbs.with_kernels(kernel.paced(own, agility, forgiving) for kernel, own in pairs)
-        if turn and gibbs.parameter_kernel and plan.descents < _MOST_DESCENTS:
+        if turn and (moves := gibbs.parameter_kernel) and plan.descents < _MOST_DESCENTS:
             gibbs = retuned(
-                gibbs, parameter_kernel=gibbs.parameter_kernel.paced(last[-2:], agility)
-            )  # type: ignore[arg-type]
+                gibbs, parameter_kernel=moves.paced(self._acceptances[-1, -2:], agility)
+            )
         self.ensemble.gibbs = gibbs
 
     def _take_turn(self) -> None:

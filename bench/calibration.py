@@ -3,7 +3,6 @@
 Truths and data come from NumPy alone, so that they share no code with what is checked.
 """
 
-import dataclasses
 from typing import NamedTuple
 from unittest import mock
 
@@ -14,9 +13,8 @@ import scipy.ndimage
 import scipy.stats
 
 import jaxinv as ji
-from jaxinv.sampling import choice
+from jaxinv.sampling import choice, transport
 from jaxinv.sampling.hmc import Hamiltonian
-from jaxinv.sampling.transport import Transport
 
 SIZE = 12
 PSF = np.array([0.15, 0.65, 0.2])
@@ -160,14 +158,9 @@ def calibrate_broken(trials, target_ess=200):
 
 def calibrate_without_jacobian(trials, target_ess=200):
     """Broken on purpose: x follows the parameters, and the change of volume is left out."""
-    from_point = Transport.from_point
-
-    def forgetful(self, *arguments):
-        return from_point(dataclasses.replace(self, traces=0 * self.traces), *arguments)
-
-    jax.clear_caches()  # a patched method does not change what JAX has compiled
+    jax.clear_caches()  # a patched function does not change what JAX has compiled
     try:
-        with mock.patch.object(Transport, "from_point", forgetful):
+        with mock.patch.object(transport, "_multiplicities", return_value=0.0):
             row = calibrate(Setting("local", several=True), trials, target_ess)
     finally:
         jax.clear_caches()

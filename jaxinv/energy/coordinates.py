@@ -133,8 +133,11 @@ def _in_coordinates(term: Term, model: "Standardised") -> Term:
     elif origin.any() and (output := _output(term.operator, origin)).any():
         term = term.shifted_by(output)
     if isinstance(operator, BlockRow):
-        ratios = {name: model.units[name] / unit for name in operator.parts}
-        parts = {n: A if ratios[n] == 1 else ratios[n] * A for n, A in operator.parts.items()}
+        # Even a ratio of 1 is applied, so that new data change no structure and compile nothing.
+        parts = {
+            name: A if name == term.variables[0] else model.units[name] / unit * A
+            for name, A in operator.parts.items()
+        }
         operator = BlockRow(parts, layout).frozen()
     offset = None if term.offset is None else term.offset / unit
     return term.replace(operator=operator, scale=term.scale * unit, offset=offset)

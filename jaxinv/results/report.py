@@ -43,7 +43,7 @@ def _run_rows(cm: "CMEstimate") -> list[Row]:
     if cm.variables != ["x"]:
         unknowns = f"{cm.variables[0]}: {unknowns or 1}"
     rows = [
-        ("unknowns", unknowns if cm.region.all() else f"{unknowns}, judged on {ess.size}"),
+        ("elements", unknowns if cm.region.all() else f"{unknowns}, judged on {ess.size}"),
         ("method", cm.method),
     ]
     if not ess.size:

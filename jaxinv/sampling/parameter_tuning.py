@@ -23,12 +23,9 @@ from jaxinv.sampling.parameters import (
     energy_along,
     moving_terms,
 )
-from jaxinv.sampling.transport import FEW, LinearTransport, Transport, untuned_transport
+from jaxinv.sampling.transport import FEW, LARGE, LinearTransport, Transport, untuned_transport
 from jaxinv.support.precision import placed
 
-_LARGE = 4096
-"""From so many elements, one draw shows the curvature, and the parameters are narrow enough for
-one transport to suit all their values."""
 _FLATTEST = 1.0
 """The least curvature of a direction. Steps of more than 1 would outrun any fixed mass."""
 
@@ -119,11 +116,11 @@ def _gains(gradient: Callable, draws: Sequence[Draw], widths: np.ndarray) -> np.
 
 def draws_needed(size: int, chains: int) -> int:
     """Of one from each chain. The other chains give the mean."""
-    return min(-(-_LARGE // size), max(chains // 2, 1))
+    return min(-(-LARGE // size), max(chains // 2, 1))
 
 
 def turns(kernel: ParameterKernel, size: int) -> int:
-    return 2 if kernel.transport is not None and size < _LARGE else 1
+    return 2 if kernel.transport is not None and size < LARGE else 1
 
 
 def untuned(
@@ -136,7 +133,8 @@ def untuned(
 
         def made() -> Transport:
             transport = untuned_transport(symbolic, parameters, t, mean)
-            return transport if count > FEW else transport.mixed(np.eye(count, 3 * count))
+            linear = isinstance(transport, LinearTransport)
+            return transport.mixed(np.eye(count, 3 * count)) if linear else transport
 
         transport = jax.tree.map(lambda a: np.ones(a.shape, a.dtype), jax.eval_shape(made))
     factors = np.stack([np.eye(count)] * 2) / symbolic.size**0.5

@@ -21,6 +21,7 @@ from jaxinv.energy.parameters import Parameters
 from jaxinv.energy.terms import Energy, is_bound, is_constraint, total
 from jaxinv.energy.walls import SOFTNESS, SoftWalls
 from jaxinv.energy.widths import wall_precision
+from jaxinv.expressions.algebra import is_symbolic
 from jaxinv.preconditioners.bases import (
     Basis,
     BlockBasis,
@@ -32,6 +33,9 @@ from jaxinv.preconditioners.bases import (
 
 FEW = 8
 """Up to so many parameters, each gets fields of its own, whose gains are tuned."""
+LARGE = 4096
+"""From so many elements, one draw shows the curvature, and the parameters are narrow enough for
+one linear map to suit all their values."""
 _ROUNDING = 3.0
 """The width of a kink, as the posterior mean feels it."""
 
@@ -95,7 +99,7 @@ class LinearTransport(Transport):
 
 
 class WienerTransport(Transport):
-    """For many parameters, such as a whole PSF: the Gaussian stand-in is made anew at each t."""
+    """The stand-in is made anew at each t: for a whole PSF, or an operator that varies widely."""
 
     mean: Array
     gradient: Array
@@ -193,7 +197,8 @@ def untuned_transport(symbolic: Energy, parameters: Parameters, t: Array, mean: 
     """
     typical = symbolic.given(parameters.values(t))
     basis = BlockBasis.of([_basis(block) for block, _ in typical.blocks(mean)], typical.layout)
-    if parameters.size > FEW:
+    bends = symbolic.size < LARGE and is_symbolic([term.operator for term in symbolic.terms])
+    if bends or parameters.size > FEW:
         spectrum, gradient = _stand_in(typical, mean, basis)
         walls, centre, damping = _walls(typical, mean, basis, spectrum)
         return WienerTransport(basis, centre, walls, t, mean, gradient, jnp.asarray(damping, float))

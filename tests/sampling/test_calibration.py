@@ -27,7 +27,7 @@ def test_two_variables_and_an_unknown_blur_are_calibrated(method):
 
 @pytest.mark.slow
 def test_a_transport_without_its_jacobian_is_caught():
-    row = calibration.calibrate_without_jacobian(14, target_ess=60)
+    row = calibration.calibrate_without_jacobian(20, target_ess=60)
     assert row["p of uniform ranks"] < calibration.SIGNIFICANCE, row
 
 

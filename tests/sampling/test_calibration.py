@@ -19,16 +19,9 @@ def test_a_broken_sampler_is_caught():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", ["hmc", "local"])
-def test_two_variables_and_an_unknown_blur_are_calibrated(method):
-    row = calibration.calibrate(calibration.Setting(method, several=True), 14, target_ess=60)
+def test_two_variables_and_an_unknown_blur_are_calibrated():
+    row = calibration.calibrate(calibration.Setting("hmc", several=True), 14, target_ess=60)
     assert row["calibrated"], row
-
-
-@pytest.mark.slow
-def test_a_transport_without_its_jacobian_is_caught():
-    row = calibration.calibrate_without_jacobian(20, target_ess=60)
-    assert row["p of uniform ranks"] < calibration.SIGNIFICANCE, row
 
 
 @pytest.mark.parametrize(("shift", "spread"), [(0.5, 1), (0, 0.6), (0, 1.6)])

@@ -18,6 +18,9 @@ from jaxinv.energy.terms import Term
 from jaxinv.potentials import Square
 from jaxinv.sampling import auxiliary
 from jaxinv.sampling.ensemble import Ensemble
+from jaxinv.sampling.parameters import carrier
+from jaxinv.sampling.transport import untuned_transport
+from jaxinv.support.precision import placed
 from tests.fits import KEY, assert_same_run
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxinv.MisfitWarning")
@@ -187,6 +190,29 @@ def test_two_modes_of_a_parameter_are_both_seen_or_the_run_is_not_converged():
     with pytest.warns(ji.ConvergenceWarning):
         cm = ji.cm_estimate(posterior, KEY)
     assert not cm.converged and cm["shift"].chains.min() < -0.8 < 0.8 < cm["shift"].chains.max()
+
+
+@pytest.mark.parametrize("blurs", [False, True], ids=["linear", "wiener"])
+def test_a_transport_goes_back_and_pays_for_its_jacobian(blurs):
+    psf = ji.psfs.Gaussian(Unknown() if blurs else 0.8, shape=(3, 3))
+    blur, rng = operators.Convolution(psf, (3, 4), boundary="zero"), np.random.default_rng(0)
+    likelihood = likelihoods.Gaussian(blur, 1 + rng.random((3, 4)), sd=0.2)
+    model = ji.Posterior(likelihood, priors.L1(Unknown()), priors.Positive()).standardised()
+    energy, parameters = model.energy, jax.tree.map(placed, model.parameters)
+    mean, x = (model.to_z(0.5 + rng.random((3, 4))) for _ in range(2))
+    t, change = placed(rng.normal(0, 0.2, parameters.size)), 0.3 + jnp.zeros(parameters.size)
+    transport = untuned_transport(energy, parameters, 0 * t, mean)
+    transport = transport if blurs else transport.mixed(jnp.ones((1, 3)))
+
+    @jax.jit
+    def moved(x, t, change):
+        step, cost = carrier(energy, parameters, transport, x, t)(change)
+        return x + step, cost
+
+    later, cost = moved(x, t, change)
+    jacobian = jax.jacfwd(lambda x: moved(x, t, change)[0])(x).reshape(12, 12)
+    assert abs(cost) > 0.02 and abs(cost + np.linalg.slogdet(jacobian)[1]) < 1e-3
+    np.testing.assert_allclose(moved(later, t + change, -change)[0], x, rtol=1e-4)
 
 
 def test_a_fresh_auxiliary_variable_has_its_exact_covariance():

@@ -17,6 +17,7 @@ from jaxinv.operators.general import parts_of
 from jaxinv.preconditioners.bases import Basis, BlockBasis, FourierBasis, floored, joined_spectrum
 from jaxinv.preconditioners.preconditioner import Preconditioner, block_diagonal, from_factor
 from jaxinv.preconditioners.refitting import matrix_power
+from jaxinv.support.precision import working_dtype
 
 _ALWAYS_DENSE = 128
 _DENSE_WITHOUT_STRUCTURE = 2500
@@ -51,6 +52,16 @@ def confining_curvature(energy: Energy, constraint: Term, x: Array) -> Array:
 @jax.jit
 def fourier_gain(energy: Energy, x: Array) -> Array:
     return jax.lax.rsqrt(floored(energy.spectrum(x, energy.grid)))
+
+
+@jax.jit
+def _usual_over_least(gain: Array) -> Array:
+    return jnp.sqrt(jnp.mean(gain**2)) / gain.min()
+
+
+def conditioning(block: Energy) -> float:
+    """An element's typical sd, over that of the stiffest wave."""
+    return float(_usual_over_least(fourier_gain(block, np.zeros(block.shape, working_dtype()))))
 
 
 @jax.jit

@@ -13,12 +13,11 @@ from jaxinv.energy.terms import Energy, is_bound, is_constraint
 from jaxinv.energy.widths import signs
 from jaxinv.expressions.algebra import is_symbolic
 from jaxinv.preconditioners.preconditioner import Preconditioner
-from jaxinv.preconditioners.structural import fourier_gain, is_small, structural
+from jaxinv.preconditioners.structural import conditioning, is_small, structural
 from jaxinv.sampling import local, rotated, spectral
 from jaxinv.sampling.hmc import Hamiltonian
 from jaxinv.sampling.jumps import has_jumps
 from jaxinv.sampling.kernel import Kernel, Steadiness
-from jaxinv.support.precision import working_dtype
 
 Names = tuple[str, ...]
 
@@ -38,9 +37,8 @@ def steadiness(symbolic: Energy, names: Sequence[str]) -> Steadiness:
 
 def _is_well_conditioned(block: Energy) -> bool:
     """Compares steps per draw: the local sampler's grow with the conditioning, HMC's with size."""
-    gain = np.asarray(fourier_gain(block, np.zeros(block.shape, working_dtype())))
     smooth = all(term.potential.smooth for term in block.terms)
-    return np.sqrt(np.mean(gain**2)) / gain.min() < 4 * block.size ** (1 / 4 if smooth else 1 / 3)
+    return conditioning(block) < 4 * block.size ** (1 / 4 if smooth else 1 / 3)
 
 
 def _local_is_faster(energy: Energy) -> bool:

@@ -33,6 +33,7 @@ from jaxinv.energy.terms import Energy, Term, total
 from jaxinv.energy.widths import signs, wall_precision
 from jaxinv.operators import Identity
 from jaxinv.potentials import Square
+from jaxinv.preconditioners.structural import conditioning
 from jaxinv.sampling import auxiliary
 from jaxinv.sampling.auxiliary import HEADROOM
 from jaxinv.sampling.jumps import has_jumps, jumped
@@ -51,8 +52,8 @@ _STIFF = 0.05
 """Where Q's diagonal is less of C, as under a wide blur, refreshing v alone renews the energy."""
 _SWEEPS_PER_JUMP = 6
 """A round of jumps costs about three sweeps."""
-
-
+_SWEEPS_PER_WIDTH, _LONGEST_AT_FIRST = 0.7, 40
+"""A first guess of the length. If x lags far behind, it can drag parameters away with it."""
 _STUCK = 0.35
 """An element that moves less often than this gets shorter reflections."""
 
@@ -124,7 +125,9 @@ class Local(Kernel):
             gradient if all(same) else None
             for gradient, *same in zip(gradients, hessians, offsets, strict=True)
         )
-        length, labels = placed(float(cls.shortest)), placed(colours.astype(np.int32))
+        worst = max(conditioning(energy.conditional([name])) for name in energy.layout.names)
+        length = placed(float(np.clip(_SWEEPS_PER_WIDTH * worst, cls.shortest, _LONGEST_AT_FIRST)))
+        labels = placed(colours.astype(np.int32))
         return cls(length, bounds, centre, gradients, redraws, labels, counts, hessians, jumps)
 
     def init(self, x: Array) -> _State:

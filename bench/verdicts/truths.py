@@ -139,7 +139,7 @@ class Waves:
         """Of x, the width, sd and α under log-normal priors, on a grid that closes in on them."""
         spectrum = np.fft.fftn(y, norm="ortho").ravel()
         ends = np.log(medians)[:, None] + 7 * log_sd * np.array([-1, 1])
-        for _ in range(4):
+        for _ in range(30):
             axes = np.linspace(*ends.T, points).T
             widths, sds, alphas = np.exp(axes)
             logs = np.array(
@@ -147,8 +147,13 @@ class Waves:
             )
             logs -= sum(np.ix_(*((axes - np.log(medians)[:, None]) / log_sd) ** 2)) / 2
             held = np.argwhere(logs > logs.max() - 16)
-            edges = np.clip([held.min(0) - 1, held.max(0) + 1], 0, points - 1).T
-            ends = np.take_along_axis(axes, edges, 1)
+            edges = np.stack([held.min(0), held.max(0)], 1)
+            # A coarse grid may miss a thin ridge's top, so one that cuts the mass must grow again.
+            cut = edges == [0, points - 1]
+            if not cut.any() and np.ptp(edges, axis=1).min() > 0.7 * points:
+                break
+            edges += np.where(cut, points // 3, 2) * [-1, 1]
+            ends = axes[:, :1] + edges * np.diff(axes[:, :2])
         masses = np.exp(logs - logs.max())
         of_parameters = _marginals(
             np.exp(axes), np.array([np.einsum(f"ijk->{axis}", masses) for axis in "ijk"])

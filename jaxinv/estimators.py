@@ -1,7 +1,6 @@
 """The two calls that turn a posterior into an estimate."""
 
 import functools
-import operator
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -33,7 +32,7 @@ from jaxinv.sampling.driver import Request, sample
 from jaxinv.statistics.summaries import ConvergenceWarning, thinned
 from jaxinv.statistics.tails import marginal_tails, without_missing_moments
 from jaxinv.storage.checkpoints import Checkpoint
-from jaxinv.support.checks import as_choice
+from jaxinv.support.checks import as_choice, as_key, as_whole
 from jaxinv.support.clock import Clock
 from jaxinv.support.precision import working_dtype
 
@@ -72,21 +71,6 @@ def _positive(value: Any, name: str) -> float:
     return float(value)
 
 
-def _whole(value: Any, least: int, name: str) -> int:
-    if not hasattr(value, "__index__") or value < least:
-        raise ValueError(f"`{name}` must be a whole number, at least {least}, not {value!r}.")
-    return operator.index(value)
-
-
-def _checked_key(key: Any) -> Array:
-    try:
-        if jax.random.key_data(key).ndim == 1:
-            return key
-    except TypeError:
-        pass
-    raise TypeError("`key` must be one JAX random key, such as jax.random.key(0).")
-
-
 def map_estimate(
     posterior: Posterior,
     *,
@@ -119,7 +103,7 @@ def map_estimate(
         unsettled = None
         if model.parameters.size:
             with clock.share(0.8):
-                key = jax.random.key(0) if key is None else _checked_key(key)
+                key = jax.random.key(0) if key is None else as_key(key)
                 parameters, mean, unsettled = _estimated_parameters(
                     model, key, start, rivals, clock
                 )
@@ -219,13 +203,13 @@ def cm_estimate(
         progress: Whether to show a bar; by default, in terminals and notebooks.
     """
     with Clock(max_seconds, progress) as clock:
-        key = _checked_key(key)
+        key = as_key(key)
         model, start, rivals = _standardised(posterior, x0, clock)
         energy, fields = model.energy, posterior.fields
         regions = values.regions(fields, region)
-        chains = default_chains(energy.size) if chains is None else _whole(chains, 1, "chains")
+        chains = default_chains(energy.size) if chains is None else as_whole(chains, 1, "chains")
         gaussian = method == "auto" and is_gaussian(energy)
-        keep = _default_keep(energy.size, gaussian) if keep is None else _whole(keep, 0, "keep")
+        keep = _default_keep(energy.size, gaussian) if keep is None else as_whole(keep, 0, "keep")
         request = Request(
             method=as_choice(method, ("auto", "hmc", "local"), "method"),
             chains=chains,

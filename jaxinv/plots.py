@@ -115,6 +115,20 @@ def panels(images: Mapping[str, Any], *, shared: Sequence[str] = ()) -> Figure:
     return figure
 
 
+def filters(boxes: np.ndarray) -> Figure:
+    """Each on its own symmetric scale. The slices of a volume's filter lie one below the other."""
+    figure, columns = _Figure(layout="constrained"), 8
+    grid = figure.subplots(-(-len(boxes) // columns), columns, squeeze=False)
+    for axes, box in zip(grid.flat, boxes, strict=False):
+        top = np.nanmax(np.abs(box))
+        axes.imshow(box.reshape(-1, box.shape[-1]), "coolwarm", vmin=-top, vmax=top)
+    for axes in grid.flat:
+        axes.set_axis_off()
+    figure.set_size_inches(10, 1 + len(grid) * min(boxes[0].size / boxes.shape[-1] ** 2, 3))
+    figure.suptitle("Filters: red weights are positive, and blue ones negative")
+    return figure
+
+
 def _figure_of(converged: bool, count: int) -> tuple[Figure, list[Axes]]:
     """A figure that `pyplot.show()` shows, and that owns up to a run that has not converged."""
     figure = plt.figure(layout="constrained", FigureClass=_Figure)

@@ -4,6 +4,7 @@ from jaxinv.priors.base import Custom, Prior
 from jaxinv.priors.bounds import Box, Positive
 from jaxinv.priors.gaussian import Gaussian
 from jaxinv.priors.generalised import GeneralisedVariation
+from jaxinv.priors.learned import Learned, Photograph, learn
 from jaxinv.priors.markov import MarkovField
 from jaxinv.priors.penalties import L1, Cauchy, Smoothness, TotalVariation
 
@@ -14,9 +15,12 @@ __all__ = [
     "Custom",
     "Gaussian",
     "GeneralisedVariation",
+    "Learned",
     "MarkovField",
+    "Photograph",
     "Positive",
     "Prior",
     "Smoothness",
     "TotalVariation",
+    "learn",
 ]

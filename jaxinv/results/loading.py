@@ -1,7 +1,9 @@
-"""Results from disk."""
+"""What jaxinv has saved, from disk."""
 
 import os
+from typing import Any
 
+from jaxinv.priors import learned
 from jaxinv.results.estimates import KIND, PLAIN_FIELDS, CMEstimate
 from jaxinv.results.unfinished import draws_so_far
 from jaxinv.statistics.summaries import Summary
@@ -9,13 +11,16 @@ from jaxinv.storage import archive
 from jaxinv.storage.summaries import unpacked
 
 
-def load(path: str | os.PathLike) -> CMEstimate:
-    """The result that `CMEstimate.save` wrote, or the draws so far in a checkpoint.
+def load(path: str | os.PathLike) -> Any:
+    """The result that `CMEstimate.save` wrote, a learned prior, or a checkpoint's draws so far.
 
     Nothing in the file is executed.
     """
     path = archive.as_path(path, "path")
-    contents = archive.read(path, KIND, "checkpoint")
+    contents = archive.read(path, KIND, "checkpoint", learned.KIND)
+    if contents["jaxinv"] == learned.KIND:
+        with archive.undamaged(path, learned.KIND):
+            return learned.unpacked(contents)
     if contents["jaxinv"] != KIND:
         with archive.undamaged(path, "checkpoint"):
             found = draws_so_far(contents["run"], contents["leaves"])

@@ -101,3 +101,18 @@ def as_choice(value: Any, choices: Sequence[Any], name: str) -> Any:
     if value not in choices:
         raise ValueError(f"`{name}` must be one of {', '.join(map(repr, choices))}, not {value!r}.")
     return value
+
+
+def as_whole(value: Any, least: int, name: str) -> int:
+    if not hasattr(value, "__index__") or value < least:
+        raise ValueError(f"`{name}` must be a whole number, at least {least}, not {value!r}.")
+    return operator.index(value)
+
+
+def as_key(key: Any) -> Any:
+    try:
+        if jax.random.key_data(key).ndim == 1:
+            return key
+    except TypeError:
+        pass
+    raise TypeError("`key` must be one JAX random key, such as jax.random.key(0).")

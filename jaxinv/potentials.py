@@ -14,6 +14,7 @@ import scipy.special
 from jax import Array
 
 from jaxinv.support import normal_scores
+from jaxinv.support.checks import Shape
 
 __all__ = ["Absolute", "Elementwise", "Norm", "Potential", "Square", "Student"]
 
@@ -76,6 +77,11 @@ class Potential(eqx.Module):
         """φ(z + step) − φ(z). Override it where the two are large and would cancel."""
         return self.value(jax.tree.map(jnp.add, z, step)) - self.value(z)
 
+    def secant(self, z: Array, step: Array) -> Array:
+        """Slopes whose product with `step` is the `change`, for any part that moves on its own."""
+        power = squared_modulus(step).sum(0) if self.grouped else squared_modulus(step)
+        return step * jnp.where(power > 0, self.change(z, step) / power, 0)
+
     def prox(self, z: Array, step: Array) -> Array:
         """The v that minimises φ(v) + |v − z|² / (2 step)."""
         raise NotImplementedError
@@ -107,6 +113,11 @@ class Potential(eqx.Module):
     def curvature_near(self, z: Array) -> Array | float:
         """`curvature`, for a posterior that is known to lie about z."""
         return self.curvature
+
+    @property
+    def span(self) -> Shape | None:
+        """If one value reads several places, how far apart they may lie along each axis."""
+        return None
 
     @property
     def mode(self) -> Array | float:

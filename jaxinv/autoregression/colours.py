@@ -38,6 +38,10 @@ class OpponentDifferences(Operator):
     def rank(self) -> int:
         return 3 * self.plane.rank
 
+    @property
+    def span(self) -> Shape:
+        return 1, 1, 2
+
     def null_space(self) -> np.ndarray:
         return np.tile(np.eye(3), (self.plane.rank + 1, 1))
 

@@ -75,7 +75,7 @@ def _rows(field: Surprisal, pool: Pool, seeds: Array, count: int, held_out: bool
 
 def _loss(field: Surprisal, rows: list[Array]) -> Array:
     pairs = zip(field.channels, rows, strict=True)
-    losses = [e.surprisal(own[field.axes :], own[: field.axes].mean(0)) for e, own in pairs]
+    losses = [experts.surprisal(own) for experts, own in pairs]
     return jnp.mean(jnp.stack(losses))
 
 

@@ -112,6 +112,19 @@ def _commutes_with_shifts(A: Operator, x: np.ndarray, tolerance: float) -> bool:
     )
 
 
+def _span_holds(A: Operator, rng: np.random.Generator) -> bool:
+    """AᵀA must take a slab across each axis no further than the span."""
+
+    def holds(axis: int, span: int) -> bool:
+        n, x = A.input_shape[axis], probe(rng, A.input_shape, A.complex_input)
+        distances = np.abs((np.arange(n) - rng.integers(n) + n // 2) % n - n // 2)
+        x = np.moveaxis(np.moveaxis(x, axis, -1) * (distances == 0), -1, axis)
+        reached = np.moveaxis(np.abs(adjoint_applied(A, applied(A, x))), axis, 0)
+        return bool(reached[distances > span].max(initial=0) <= _ROUNDING * reached.max())
+
+    return all(holds(axis, span) for axis, span in enumerate(A.span or ()))
+
+
 def _bent(squares: Any) -> Any:
     """A potential that is no sum over a group's parts, so that wrong groups show."""
     return squares**0.75
@@ -196,6 +209,8 @@ def false_claims(A: Operator, tolerance: float = _TOLERANCE) -> Iterator[str]:
         yield from (name for name, claimed in grams if not agree(claimed, gram, tolerance))
     if A.has_fourier_majorant and not A.circulant and _excess_over_spectrum(A) > tolerance:
         yield "has_fourier_majorant"
+    if A.span is not None and not _span_holds(A, rng):
+        yield "span"
     yield from _false_entry_claims(A)
     if not A.complex_input and not all(_stencil_holds(A, x, g, rng) for g in (False, True)):
         yield "stencil"

@@ -180,6 +180,18 @@ class Term(eqx.Module):
             return lambda length: self.output_change(output, length * moved)
         return lambda length: self.output_change(output, self.operator(x + length * step) - output)
 
+    def secant(self, x: Array, step: Array) -> Array:
+        """A discrete gradient: any part of `step` that shares no output with the rest changes the
+        term by its product with this."""
+        z, move = self.argument(self.operator(x)), self.scale * self.operator(step)
+        return self.operator.adjoint(self.weighted(self.scale * self.potential.secant(z, move)))
+
+    @property
+    def span(self) -> np.ndarray | None:
+        """How far apart two elements that it couples may lie along each axis, if that is known."""
+        own = self.operator.span if self.operator.linear else None
+        return None if own is None else np.add(own, self.potential.span or 0)
+
     def bregman_distance(self, output: Array, anchor: Array, slope: Array) -> Array:
         """How far the term at `output` lies above its tangent at `anchor`, of the given slope."""
         step = output - anchor

@@ -12,6 +12,7 @@ from jax import Array
 from jaxinv.expressions.algebra import is_expression
 from jaxinv.linalg.fourier import fast_grid, to_fourier
 from jaxinv.operators.base import Operator, Tap, is_known, is_nonnegative, moduli
+from jaxinv.operators.convolution import Convolution
 from jaxinv.operators.explicit import HostMatrix
 from jaxinv.operators.inverses import Inverse, require_regular
 from jaxinv.operators.pointwise import Broadcast, Diagonal
@@ -171,6 +172,15 @@ class Composition(Operator):
         if outer is None or inner is None:
             return None
         return min(outer, inner) if between in (outer, inner) else None
+
+    @property
+    def span(self) -> Shape | None:
+        outer, inner = self.outer.span, self.inner.span
+        if self.outer.pointwise or outer is None or inner is None:
+            return inner if self.outer.pointwise else None
+        aligned = self.inner.is_diagonal or isinstance(self.inner, Convolution)
+        same = aligned and self.inner.output_shape == self.input_shape
+        return tuple(np.add(outer, inner).tolist()) if same else None
 
     def gram_spectrum(self, grid: Shape) -> Array:
         if self._keeps_gram or self.outer.pointwise:
@@ -398,6 +408,10 @@ class Scaled(Operator):
         if not is_known(self.factor):
             return None
         return self.operator.rank if np.any(self.factor) else 0
+
+    @property
+    def span(self) -> Shape | None:
+        return self.operator.span
 
     def gram_spectrum(self, grid: Shape) -> Array:
         return self.factor * (self.factor * self.operator.gram_spectrum(grid))

@@ -217,6 +217,11 @@ class Operator(Pytree):
         """The rank of the matrix, where it is known."""
         return math.prod(self.input_shape) if self.orthonormal else None
 
+    @property
+    def span(self) -> Shape | None:
+        """How far apart two inputs of one output may lie along each axis, which wraps, if known."""
+        return (0,) * len(self.input_shape) if self.pointwise else None
+
     def absolute(self) -> "Operator | None":
         """An operator with no entry below the modulus of A's, if one is known, even under `jit`."""
         return self if self.nonnegative else None

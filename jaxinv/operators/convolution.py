@@ -157,6 +157,10 @@ class Convolution(Operator):
     def has_fourier_majorant(self) -> bool:
         return self.boundary in ("periodic", "valid")
 
+    @property
+    def span(self) -> Shape:
+        return tuple(k - 1 for k in self.psf.shape)
+
     def gram_spectrum(self, grid: Shape) -> Array:
         own = grid == self.grid
         transfer = self.transfer if own else _transfer(self.psf, grid, (0,) * len(grid))

@@ -87,6 +87,12 @@ class Differences(Operator):
     def _along_axes(self) -> bool:
         return all(np.count_nonzero(offset) == 1 for offset in self.offsets)
 
+    @property
+    def span(self) -> Shape:
+        return tuple(
+            (self.order * np.ptp([*self.offsets, 0 * np.array(self.input_shape)], 0)).tolist()
+        )
+
     def _forward(self, x: Array, axis: int, pair: Callable = jnp.subtract) -> Array:
         """The output with this index on the first axis, without its weight."""
         offset = np.array(self.offsets[axis])

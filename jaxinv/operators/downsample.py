@@ -44,3 +44,7 @@ class Downsample(Operator):
     @property
     def rank(self) -> int:
         return math.prod(self.output_shape)
+
+    @property
+    def span(self) -> Shape:
+        return tuple(k - 1 for k in self.factor)

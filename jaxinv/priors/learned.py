@@ -148,7 +148,7 @@ def _as_images(images: Any) -> list[np.ndarray]:
     windows = sum(np.prod(np.subtract(a.shape[:-1], side - 1)) for a in found)
     if windows < _FEWEST_WINDOWS:
         raise ValueError(
-            f"Too few images: they hold {windows:,} whole windows, and {_FEWEST_WINDOWS:,} are needed."
+            f"Too few images: they hold {windows:,} whole windows, of {_FEWEST_WINDOWS:,} needed."
         )
     return found
 

@@ -14,7 +14,7 @@ from jaxinv.energy.widths import signs
 from jaxinv.expressions.algebra import is_symbolic
 from jaxinv.preconditioners.preconditioner import Preconditioner
 from jaxinv.preconditioners.structural import conditioning, is_small, structural
-from jaxinv.sampling import local, rotated, spectral
+from jaxinv.sampling import local, rotated, spectral, tiles
 from jaxinv.sampling.hmc import Hamiltonian
 from jaxinv.sampling.jumps import has_jumps
 from jaxinv.sampling.kernel import Kernel, Steadiness
@@ -50,8 +50,9 @@ def _local_is_faster(energy: Energy) -> bool:
 
 
 def choose_kernel(energy: Energy, steady: Steadiness, method: str) -> type[Kernel]:
+    hamiltonian = tiles.Tiled if tiles.pays(energy) and not is_small(energy) else Hamiltonian
     if method == "hmc":
-        return Hamiltonian
+        return hamiltonian
     if method == "auto" and spectral.admits(energy, steady):
         return spectral.Spectral
     for module, kernel in ((local, local.Local), (rotated, rotated.Rotated)):
@@ -62,7 +63,7 @@ def choose_kernel(energy: Energy, steady: Steadiness, method: str) -> type[Kerne
             "method='local' needs Gaussian noise on linear operators, and other terms that "
             "touch a few pixels each. Use method='auto'."
         )
-    return Hamiltonian
+    return hamiltonian
 
 
 @jax.jit

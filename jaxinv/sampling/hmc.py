@@ -6,7 +6,7 @@ so rounding the kinks lengthens the step without touching the distribution.
 
 import math
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 import equinox as eqx
 import jax
@@ -21,6 +21,7 @@ from jaxinv.preconditioners.preconditioner import Preconditioner
 from jaxinv.preconditioners.refitting import refitted
 from jaxinv.preconditioners.structural import structural, with_scales
 from jaxinv.sampling.kernel import Info, Kernel, Steadiness, jittered_steps, retuned
+from jaxinv.support.hashing import hashed_uniform, nth_seeds
 from jaxinv.support.precision import placed
 
 _ROUNDING_STEPS = 2.9
@@ -51,7 +52,9 @@ class Hamiltonian(Kernel):
     @classmethod
     def build(cls, energy: Energy, centre: Array, steady: Steadiness) -> Self:
         uneven = energy.bounded or not all(
-            term.operator.linear and jax.eval_shape(Term.curvature.fget, term).ndim == 0  # type: ignore[attr-defined]
+            term.operator.linear
+            and term.potential.span is None
+            and jax.eval_shape(Term.curvature.fget, term).ndim == 0  # type: ignore[attr-defined]
             for term in energy.terms
         )
         mass = with_scales(structural(energy, centre, walls=True), uneven, energy, centre)
@@ -85,11 +88,16 @@ class Hamiltonian(Kernel):
         return gradient if self.walls is None else self.walls.pull_back(state, gradient)
 
     def _trajectory(
-        self, energy: Energy, start: Array, momentum: Array, step_size: Array, steps: Array
+        self,
+        energy: Energy,
+        mass: Preconditioner,
+        start: Array,
+        momentum: Array,
+        step_size: Array,
+        steps: Array,
     ) -> tuple[Array, Array]:
         """The displacement and the momentum after `steps` leapfrog steps."""
-        mass, rest = self.mass, energy
-        curvature = slope = jnp.zeros(())
+        rest, curvature = energy, (slope := jnp.zeros(()))
         if isinstance(mass.basis, FourierBasis) and mass.scales is None:
             # Terms that are diagonal in the mass's own basis need no transform of their own.
             curvature, slope, rest = energy.split_fourier(mass.basis.grid)
@@ -116,26 +124,41 @@ class Hamiltonian(Kernel):
         )
         return mass.push(latent - step_size / 2 * momentum), mass.basis.decode(momentum)
 
+    def _mass(self, energy: Energy, jitter: Array) -> Preconditioner:
+        return self.mass
+
+    def _errors(
+        self, energy: Energy, basis: Any, x: Array, step: Array, own: Array, kinetic: Array
+    ) -> Array:
+        """Of each part that has a test, given the elements' `own` changes and the kinetic ones."""
+        return energy.change(x, step) + jnp.sum(own) + jnp.sum(kinetic)
+
+    def _for_elements(self, basis: Any, accepted: Array) -> Array:
+        return accepted
+
     def step(self, key: Array, state: Array, energy: Energy, jitter: Array) -> tuple[Array, Info]:
         energy = self._centred(energy)
-        momentum_key, test_key = jax.random.split(key)
-        test, shrink = jax.random.uniform(test_key, (2,))
-        step_size = self.step_size
+        mass, (momentum_key, test_key) = self._mass(energy, jitter), jax.random.split(key)
+        seeds, step_size = jax.random.key_data(test_key), self.step_size
         if energy.size <= _FEW_ELEMENTS:  # an occasional short step gets into narrow corners
-            step_size *= jnp.minimum(0.2 + 2 * shrink, 1)
+            step_size *= jnp.minimum(0.2 + 2 * hashed_uniform(nth_seeds(seeds, 1), ()), 1)
         steps = jittered_steps(jnp.minimum(self.length / self.step_size, self.longest), jitter)
-        momentum = jax.random.normal(momentum_key, self.mass.basis.latent_shape)
-        move, final = self._trajectory(energy, state, momentum, step_size, steps)
+        momentum = jax.random.normal(momentum_key, mass.basis.latent_shape)
+        move, final = self._trajectory(energy, mass, state, momentum, step_size, steps)
 
-        proposal, offset = state + move, self._offset(state)
-        error = jnp.sum((final - momentum) * (final + momentum)) / 2
-        error += energy.change(offset, self._offset(proposal) - offset)
+        proposal, offset, own = state + move, self._offset(state), jnp.zeros(())
         if self.walls is not None:
-            error += jnp.sum(self.walls.energies(proposal) - self.walls.energies(state))
-        diverged = jnp.isfinite(error) & (error > _DIVERGENCE) | ~jnp.isfinite(move).all()
-        error = jnp.where(jnp.isfinite(error), error - self.allowance, jnp.inf)
-        acceptance = jnp.minimum(jnp.exp(-error), 1)
-        return jnp.where(test < acceptance, proposal, state), Info(acceptance, diverged)
+            own = self.walls.energies(proposal) - self.walls.energies(state)
+        kinetic = (final - momentum) * (final + momentum) / 2
+        errors = self._errors(
+            energy, mass.basis, offset, self._offset(proposal) - offset, own, kinetic
+        )
+        finite = jnp.isfinite(errors)
+        diverged = jnp.mean(finite & (errors > _DIVERGENCE) | ~jnp.isfinite(move).all())
+        allowance = self.allowance / errors.size
+        acceptance = jnp.where(finite, jnp.minimum(jnp.exp(allowance - errors), 1), 0)
+        accepted = self._for_elements(mass.basis, hashed_uniform(seeds, errors.shape) < acceptance)
+        return jnp.where(accepted, proposal, state), Info(acceptance.mean(), diverged)
 
     def observe(self, state: Array, energy: Energy) -> tuple[Array, ...]:
         widths = list(_ROUNDING_STEPS * self.step_size * self.speeds)

@@ -16,6 +16,7 @@ DEFAULT = ["accuracy", "map", "sampling", "tomography", "projectors", "bayesnet"
 LONG = [
     *("scaling", "large", "breadth", "inference", "parameters", "helsinki"),
     *("calibration", "verdicts", "fitting", "external"),
+    *(f"photographs.{name}" for name in ("denoising", "restoration", "learning", "speed")),
 ]
 ON_A_GPU = ["accuracy", "megapixel", "steps"]
 

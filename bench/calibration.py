@@ -1,6 +1,7 @@
 """Simulation-based calibration: a truth drawn from the prior ranks uniformly among the draws.
 
-Truths and data come from NumPy alone, so that they share no code with what is checked.
+Truths and data come from NumPy alone, so that they share no code with what is checked; those of
+the learned prior are its direct draws.
 """
 
 from typing import NamedTuple
@@ -13,10 +14,11 @@ import scipy.ndimage
 import scipy.stats
 
 import jaxinv as ji
-from jaxinv.sampling import choice, transport
+from jaxinv.sampling import choice, tiles, transport
 from jaxinv.sampling.hmc import Hamiltonian
 
 SIZE = 12
+PHOTOGRAPH, TILE, STRIP = (28, 40), (14, 20), (4, 7)
 PSF = np.array([0.15, 0.65, 0.2])
 ALPHA, SD = 3.0, 0.2
 WIDTH, STRIPE = 0.9, 0.3
@@ -33,6 +35,8 @@ class Setting(NamedTuple):
     unknowns: bool = False
     several: bool = False
     """Two variables, and a blur of unknown width."""
+    learned: bool = False
+    """A photograph's prior, sampled in tiles."""
 
 
 class Overheated(Hamiltonian):
@@ -68,10 +72,20 @@ def _with_several(rng):
     ), truth
 
 
+def _from_a_photograph(rng):
+    """The prior is flat in the level of x, for which any true level gives uniform ranks."""
+    prior, noise = ji.priors.Photograph(contrast=1), rng.normal(0, 0.03, PHOTOGRAPH)
+    x = np.asarray(prior.sample(jax.random.key(rng.integers(2**31)), PHOTOGRAPH))
+    likelihood = ji.likelihoods.Gaussian(ji.operators.Identity(PHOTOGRAPH), x + noise, sd=0.03)
+    return ji.Posterior(likelihood, prior), {"x": x}
+
+
 def simulate(setting, rng):
     """A posterior, and the true value of everything that is unknown in it."""
     if setting.several:
         return _with_several(rng)
+    if setting.learned:
+        return _from_a_photograph(rng)
     truth, alpha, sd = {}, ALPHA, SD
     if setting.unknowns:
         alpha, sd = np.array([ALPHA, SD]) * rng.lognormal(0, LOG_SD, 2)
@@ -103,7 +117,7 @@ def _trial(setting, seed, target_ess):
         ranks[name] = np.ravel((_spaced(summary.draws) < truth[name]).sum(0))
         covered[name] = np.mean((lower <= truth[name]) & (truth[name] <= upper))
     # Elements one at a time miss errors in their dependence; the roughness of x does not.
-    roughness = np.abs(np.diff([truth["x"], *_spaced(cm.draws)])).sum(1)
+    roughness = np.abs(np.diff([truth["x"], *_spaced(cm.draws)])).reshape(DRAWS + 1, -1).sum(1)
     ranks["roughness"] = np.array([(roughness[1:] < roughness[0]).sum()])
     return ranks, covered
 
@@ -136,7 +150,7 @@ def calibrate(setting, trials, target_ess=200):
     chance = min(len(chances) * min(chances), 1.0)
     row = {
         "method": setting.method,
-        "prior": "smoothness" if setting.gaussian else "TV",
+        "prior": "learned" if setting.learned else "smoothness" if setting.gaussian else "TV",
         "unknown": ", ".join(covered[0]),
         "trials": trials,
         "p of uniform ranks": float(f"{chance:.2g}"),
@@ -149,6 +163,13 @@ def calibrate(setting, trials, target_ess=200):
         coverages.append(f"{100 * shares.mean():.1f} ± {100 * error:.1f}")
         calibrated &= abs(shares.mean() - 0.95) <= scipy.stats.norm.isf(SIGNIFICANCE / 2) * error
     return row | {"95% intervals cover, %": ", ".join(coverages), "calibrated": bool(calibrated)}
+
+
+def calibrate_tiles(trials, target_ess=200):
+    """So small an image would not be cut by default."""
+    with mock.patch.object(tiles, "_layout", return_value=(TILE, STRIP, np.inf)):
+        row = calibrate(Setting("hmc", learned=True), trials, target_ess)
+    return row | {"method": "hmc in tiles"}
 
 
 def calibrate_broken(trials, target_ess=200):
@@ -173,4 +194,9 @@ def run(quick: bool) -> list[dict]:
     settings.append(Setting("auto", gaussian=True))
     settings += [Setting(method, several=True) for method in ("hmc", "local")]
     rows = [calibrate(setting, trials) for setting in settings]
-    return [*rows, calibrate_broken(trials), calibrate_without_jacobian(trials)]
+    return [
+        *rows,
+        calibrate_tiles(trials),
+        calibrate_broken(trials),
+        calibrate_without_jacobian(trials),
+    ]

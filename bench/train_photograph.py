@@ -15,16 +15,20 @@ import jaxinv as ji
 from bench.cases import SHARED
 
 LUMA = [0.299, 0.587, 0.114]
-SHRINKS = 1, 1.5, 2
-"""Most pictures are smaller than the scans, and so have sharper edges and less grain."""
+VIEWS = (1, 0), (1.5, 0), (1.5, 6), (2, 25)
+"""Shrinks and degrees. Most pictures are smaller than the scans, and so have sharper edges and
+less grain; and fewer of their lines run exactly along the grid."""
 FRAME = 8
 """The scans have a dark or grey rim."""
-STEPS = {"grey": 60_000, "colour": 40_000}
+STEPS = {"grey": 150_000, "colour": 60_000}
 
 
-def shrunk(plane, factor):
-    size = [int(n / factor) for n in plane.shape[::-1]]
-    return np.asarray(Image.fromarray(plane.astype("f")).resize(size, Image.Resampling.BICUBIC))
+def view(plane, shrink, degrees):
+    picture = Image.fromarray(plane.astype("f")).rotate(degrees, Image.Resampling.BICUBIC)
+    size, angle = np.array(picture.size), np.deg2rad(degrees)
+    inside = size * size.min() / (size.min() * np.cos(angle) + size.max() * np.sin(angle))
+    box = (*(size - inside) / 2, *(size + inside) / 2)
+    return picture.resize((inside / shrink).astype(int).tolist(), Image.Resampling.BICUBIC, box)
 
 
 def images(kind):
@@ -33,8 +37,8 @@ def images(kind):
         raise SystemExit("The Kodak images are absent: set JAXINV_SHARED.")
     for file in files:
         scan = iio.imread(file)[FRAME:-FRAME, FRAME:-FRAME] / 255
-        for factor in SHRINKS:
-            image = np.dstack([shrunk(plane, factor) for plane in np.moveaxis(scan, -1, 0)])
+        for how in VIEWS:
+            image = np.dstack([view(plane, *how) for plane in np.moveaxis(scan, -1, 0)])
             image = image @ LUMA if kind == "grey" else image
             yield from (image, image.swapaxes(0, 1))
 

@@ -19,7 +19,13 @@ from jaxinv.gaussian.factorise import is_gaussian
 from jaxinv.likelihoods import Measurement
 from jaxinv.model import values
 from jaxinv.model.posterior import Posterior
-from jaxinv.optimisation.driver import checked_starts, find_minimum, minimise_with, minimum_dtype
+from jaxinv.optimisation.driver import (
+    checked_starts,
+    find_minimum,
+    minimise_with,
+    minimum_dtype,
+    rough_minimum,
+)
 from jaxinv.optimisation.evidence import scanned
 from jaxinv.optimisation.gap import duality_gap
 from jaxinv.optimisation.starts import value
@@ -110,6 +116,8 @@ def map_estimate(
             model = posterior.given(parameters).standardised()
             start = mean if start is None and (model.exact.convex or clock.expired) else start
         starts = checked_starts(model, start)
+        if start is None and (rough := model.typical.stand_in()) is not model.typical:
+            starts = [rough_minimum(rough, starts[0], clock)]
         if optimizer is None:
             exact = solve_for_minimum(model) if is_gaussian(model.energy) else None
             model, minimum = exact or find_minimum(model, starts, tol, clock)

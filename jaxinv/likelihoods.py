@@ -16,6 +16,8 @@ from jaxinv.operators import Function, Operator
 from jaxinv.operators.base import white_noise
 from jaxinv.operators.linearity import applied
 from jaxinv.support.checks import Shape, ShapeLike, as_finite, as_nonnegative, as_positive
+from jaxinv.support.pytree import as_pytree_function
+from jaxinv.support.summands import Summands
 
 __all__ = ["Custom", "Gaussian", "Laplace", "Likelihood", "Poisson", "StudentT", "Transmission"]
 
@@ -187,17 +189,12 @@ class Transmission(_Counting):
 
 
 class Custom(Likelihood):
-    """Any differentiable JAX function `log_density` of a variable of the given shape.
-
-    It may return an array of summands, which keeps float32 accurate for large variables.
-    """
+    """Any differentiable JAX function `log_density` of a variable; it may return summands."""
 
     operator: Function
 
     def __init__(self, log_density: Callable[[Array], Array], shape: ShapeLike) -> None:
-        if not callable(log_density):
-            raise TypeError("`log_density` must be a function of x.")
-        self.operator = Function(log_density, shape)
+        self.operator = Function(Summands(as_pytree_function(log_density, "log_density")), shape)
 
     def terms(self, shape: Shape) -> tuple[Term, ...]:
         return (Term(potentials.Negative(), self.operator),)

@@ -102,6 +102,13 @@ class Potential(eqx.Module):
         """Without any leeway at its walls, which a minimum may lie on but a draw does not."""
         return self
 
+    def stand_in(self) -> tuple["Potential", float] | None:
+        """A cheap convex potential, and a factor on its argument, whose minimum is a good start.
+
+        Give one only if all modes are so local that chains cross between them unaided.
+        """
+        return None
+
     def provides(self, method: str) -> bool:
         return getattr(type(self), method) is not getattr(Potential, method)
 

@@ -12,9 +12,11 @@ from jax import Array
 from jaxinv.autoregression.experts import Experts, student_surprisal
 from jaxinv.autoregression.tiling import Tiling
 from jaxinv.autoregression.windows import Edge, differences, leaving, pixels_of
-from jaxinv.potentials import Potential
+from jaxinv.potentials import Norm, Potential
 from jaxinv.support.checks import Shape
 
+_VARIATION = 0.15
+"""The weight of isotropic TV that restores such images best."""
 _FACE_DF, _FACE_PRECISION = 3.0, 0.5
 """On the last face along any axis no window is left, so a plain heavy-tailed step stands in."""
 
@@ -89,6 +91,9 @@ class Surprisal(Potential):
 
         (inner,) = fold(jax.lax.scan(add_tile, jnp.zeros_like(extended), tiling.corners)[0])
         return inner + jax.grad(lambda z: self._of_faces(z).sum())(z)
+
+    def stand_in(self) -> tuple[Potential, float]:
+        return Norm(), _VARIATION
 
     @property
     def span(self) -> Shape:

@@ -13,7 +13,7 @@ from jaxinv.autoregression.windows import Edge
 from jaxinv.support.checks import Shape
 
 _TILE = 2048
-"""Elements at a time, so that the experts' work stays in a core's own cache."""
+"""Elements at a time, so that the experts' work stays in the cache."""
 _TILE_ON_AN_ACCELERATOR = 2**20
 
 

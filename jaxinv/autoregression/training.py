@@ -18,14 +18,14 @@ from jaxinv.support.clock import Clock
 from jaxinv.support.hashing import hashed_normal, hashed_uniform, nth_seeds
 from jaxinv.support.precision import placed
 
-RADII = {1: 12, 2: 4.3, 3: 2.5}
-"""Of the window, for each number of axes: 12, 30 and 40 elements."""
+RADII = {1: 12, 2: 3.7, 3: 2.5}
+"""Of the window, for each number of axes: 12, 22 and 40 elements."""
 _CHROMA_RADIUS = 2.9
-_FILTERS, _EXPERTS = 24, 16
-"""A sampler's time goes as their sum, and twice as many gain little."""
+_FILTERS, _EXPERTS = 20, 12
+"""A sampler's time goes as their sum. With 24 and 16, on 30 elements, denoising gains 0.05 dB."""
 UNITS_PER_STEP = 3.0
 """The root mean square difference, in the units in which the field works."""
-_DITHER = 0.4
+_DITHER = 0.5
 """Noise in those units. It caps the curvature, which is what limits a sampler's step."""
 _OCTAVES = 0.8
 """The range of the random contrast of each window."""

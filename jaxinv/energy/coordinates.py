@@ -210,6 +210,10 @@ class Standardised:
     def about(self, origin: np.ndarray) -> "Standardised":
         return dataclasses.replace(self, origin=origin)
 
+    def stand_in(self) -> "Standardised":
+        exact = self.exact.stand_in()
+        return self if exact is self.exact else dataclasses.replace(self, exact=exact)
+
     def unscaled(self) -> "Standardised":
         return dataclasses.replace(self, origin=np.zeros(()), units=dict.fromkeys(self.units, 1.0))
 

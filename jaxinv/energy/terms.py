@@ -263,6 +263,16 @@ class Energy(Pytree):
         """With these values of its parameters."""
         return self.with_terms(term.given(values) for term in self.terms)
 
+    def stand_in(self) -> "Energy":
+        """For the search for a start; itself, unless some potential has a stand-in."""
+
+        def replaced(term: Term) -> Term:
+            found = term.potential.stand_in()
+            return term.replace(potential=found[0], scale=found[1] * term.scale) if found else term
+
+        costly = any(term.potential.provides("stand_in") for term in self.terms)
+        return self.with_terms(map(replaced, self.terms)) if costly else self
+
     def centred(self, centre: Array) -> "Energy":
         return self.with_terms(term.centred(centre) for term in self.terms)
 

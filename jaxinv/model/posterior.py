@@ -20,9 +20,10 @@ from jaxinv.model import checks, naming, typical
 from jaxinv.model.factor import UNNAMED, Factor, by_name, energy_of
 from jaxinv.model.likelihood import Likelihood
 from jaxinv.model.lowering import find_fields, lowered, variables
-from jaxinv.model.prior import PriorOn
+from jaxinv.model.prior import Density, PriorOn
 from jaxinv.potentials import Logarithm
 from jaxinv.support.checks import Shape, as_finite, as_positive, shaped
+from jaxinv.support.pytree import replaced
 
 
 def _unnamed(likelihoods: list[Likelihood]) -> Variable | None:
@@ -57,6 +58,7 @@ class Posterior(Factor):
         if not self.likelihoods:
             raise ValueError("A posterior needs a likelihood, which fixes the unknown's shape.")
         self.factors = naming.named(self.factors, variables(self.terms()))
+        self.factors = tuple(map(self._adapted, self.factors))
         self._normalisers = tuple(
             term for factor in (*self.likelihoods, *self._bound_priors)
             for term in factor.normalisers(())
@@ -69,6 +71,19 @@ class Posterior(Factor):
             self._set_typical_values()
             energy = given(self.as_energy(), typical.first_guesses(self.terms(), self.fields))
         checks.require_explained(energy, self.names_variables or self.is_complex)
+
+    def _adapted(self, factor: Factor) -> Factor:
+        if not isinstance(prior := _plain(factor), Density):
+            return factor
+
+        def spread() -> Any:
+            subject = self._bound_priors[self.priors.index(factor)].expression
+            if not isinstance(subject, Variable):
+                return None
+            return typical.spread(subject.name, self.terms(), self.likelihoods, self.fields)
+
+        adapted = prior.adapted(spread)
+        return adapted if factor is prior else replaced(factor, prior=adapted)
 
     def _set_typical_values(self) -> None:
         for unknown in self.unknowns:

@@ -1,6 +1,7 @@
 """A density of one array, and the same applied to an expression of named variables."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -37,6 +38,10 @@ class Density(Factor):
         """How many dimensions its terms see together, if that is known."""
         first, *others = self.terms(shape)
         return None if others or is_expression(first.operator) else first.operator.rank
+
+    def adapted(self, spread: Callable[[], Any]) -> "Density":
+        """For a variable whose sd is about `spread()`, which is None if the data cannot tell."""
+        return self
 
     def normalisers(self, shape: Shape) -> tuple[Term, ...]:
         """By default for unknown scales alone: whatever φ, the integral goes as scale ** −rank."""

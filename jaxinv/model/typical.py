@@ -57,9 +57,10 @@ def _bump(shape: tuple[int, ...]) -> np.ndarray:
     return np.exp(-squares / 2) / np.exp(-squares / 2).sum()
 
 
-def _spread(name: str, measurements: Sequence[Measurement], fields: Fields, guesses: dict) -> Any:
-    """Of a field, if it alone explained the data of the first likelihood that sees it."""
-    for measurement in measurements:
+def spread(name: str, terms: Sequence[Term], likelihoods: Sequence[Any], fields: Fields) -> Any:
+    """Of a field, if it alone explained the data of the first likelihood that sees it, or None."""
+    guesses = first_guesses(terms, fields)
+    for measurement in (each for each in likelihoods if isinstance(each, Measurement)):
         A = measurement.operator
         A = A if is_expression(A) else Applied(A, fields.get(UNNAMED) or _unnamed(A))
         if name in fields and name in variables(A):
@@ -68,7 +69,7 @@ def _spread(name: str, measurements: Sequence[Measurement], fields: Fields, gues
             term = Term(Square(), given(A, guesses | others), offset=-target, weight=seen)
             (term,) = lowered([term], {name: fields[name]}).terms
             return variable_spread(term) * (1 + fields[name].complex) ** 0.5
-    return _SPREAD_PER_STEP
+    return None
 
 
 def _unnamed(operator: Any) -> Variable:
@@ -79,7 +80,6 @@ def typical_value(
     unknown: Unknown, terms: Sequence[Term], likelihoods: Sequence[Any], fields: Fields
 ) -> Any:
     """From the first term that holds it, on the scale that the data suggest."""
-    measurements = [each for each in likelihoods if isinstance(each, Measurement)]
 
     def holds(tree: Any) -> bool:
         return any(symbol.label == unknown.label for symbol in symbols(tree))
@@ -93,8 +93,8 @@ def typical_value(
             return abs(source.expected_output()).mean() / 2 + size
     elif holds(scale):
         name = next(iter(variables(term.operator)))
-        guesses = first_guesses(terms, fields)
-        size = _spread(name, measurements, fields, guesses) / _SPREAD_PER_STEP
+        size = spread(name, terms, likelihoods, fields)
+        size = 1 if size is None else size / _SPREAD_PER_STEP
     if isinstance(scale, Monomial) and isinstance(scale.base, Unknown) and holds(scale):
         return (1 / size / scale.coefficient).mean() ** (1 / scale.exponent)
     return np.float64(1)

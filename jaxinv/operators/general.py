@@ -152,7 +152,8 @@ class Function(Operator):
             raise ValueError("`f` is not linear (an added constant counts): drop `linear=True`.")
 
     def apply(self, x: Array) -> Array:
-        return jnp.asarray(self.f(x))
+        with jax.default_matmul_precision("highest"):  # as in `matmul`
+            return jnp.asarray(self.f(x))
 
     @property
     def linear(self) -> bool:

@@ -105,7 +105,7 @@ def _follow(
 
 def checked_starts(model: Standardised, x0: np.ndarray | None) -> list[Array]:
     """The user's start, and the model's own where that is NaN, in the model's coordinates."""
-    energy = model.typical
+    energy = model.typical.stand_in()
     if x0 is None:
         return natural_starts(energy)
     if np.isnan(x0).any():

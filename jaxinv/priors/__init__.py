@@ -1,6 +1,6 @@
 """What is believed of the unknown before the data. Priors in one posterior multiply."""
 
-from jaxinv.priors.base import Custom, Prior
+from jaxinv.priors.base import Custom, Network, Prior
 from jaxinv.priors.bounds import Box, Positive
 from jaxinv.priors.gaussian import Gaussian
 from jaxinv.priors.generalised import GeneralisedVariation
@@ -17,6 +17,7 @@ __all__ = [
     "GeneralisedVariation",
     "Learned",
     "MarkovField",
+    "Network",
     "Photograph",
     "Positive",
     "Prior",

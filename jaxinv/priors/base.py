@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import equinox as eqx
 from jax import Array
 
 from jaxinv import potentials
@@ -13,6 +14,7 @@ from jaxinv.operators import Function
 from jaxinv.priors.draws import draw_from_prior
 from jaxinv.support.checks import Shape, ShapeLike, as_shape
 from jaxinv.support.pytree import as_pytree_function
+from jaxinv.support.summands import Summands
 
 
 class Prior(Density):
@@ -49,4 +51,19 @@ class Custom(Prior):
         self.function = as_pytree_function(log_density, "log_density")
 
     def terms(self, shape: Shape) -> tuple[Term, ...]:
-        return (Term(potentials.Negative(), Function(self.function, shape)),)
+        return (Term(potentials.Negative(), Function(Summands(self.function), shape)),)
+
+
+class Network(Prior):
+    """exp(−Σ `energy(x)`), for an Equinox module that gives an energy or an array of them.
+
+    Its weights are arguments, so new ones compile nothing.
+    """
+
+    network: Callable[[Array], Array]
+
+    def __init__(self, energy: Callable[[Array], Array]) -> None:
+        self.network = as_pytree_function(eqx.nn.inference_mode(energy), "energy")
+
+    def terms(self, shape: Shape) -> tuple[Term, ...]:
+        return (Term(potentials.Negative(), Function(Summands(self.network, -1), shape)),)

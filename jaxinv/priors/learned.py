@@ -3,6 +3,7 @@
 import functools
 import importlib.resources
 import os
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
@@ -29,6 +30,7 @@ from jaxinv.support.checks import (
     as_real,
     as_shape,
     as_whole,
+    has_tracers,
     shaped,
 )
 from jaxinv.support.clock import Clock
@@ -42,6 +44,8 @@ _ARRAYS = "filters", "predictors", "pooling", "floors", "gains", "df"
 _FEWEST_WINDOWS = 20_000
 """Ten for each weight."""
 _MOST_VALUES = 2**28
+_USUAL_SPREAD, _LATITUDE = 0.18, 1.5
+"""The sd of a Kodak image, over white; within this factor of it, contrast hardly matters."""
 
 
 def _as_contrast(contrast: Any) -> Any:
@@ -193,16 +197,24 @@ def _shipped(name: str) -> Learned:
 class Photograph(Prior):
     """A density of photographs, learned from the Kodak images: grey, or (rows, columns, 3).
 
-    x holds display values, from 0 to `white`. `contrast` says how many times as strong the
-    detail is as in those images; `Unknown()` has it inferred.
+    x holds display values, from 0 to `white`. `contrast` says how many times as strong the detail
+    is as in those images. By default a posterior estimates it from its data; `Unknown()` has it
+    sampled, which is slow.
     """
 
     white: Any
     contrast: Any
 
-    def __init__(self, *, white: Any = 1, contrast: Any = 1) -> None:
+    def __init__(self, *, white: Any = 1, contrast: Any = None) -> None:
         self.white = shaped(as_positive(white, "white", exact=True), (), "white")
-        self.contrast = _as_contrast(contrast)
+        self.contrast = None if contrast is None else _as_contrast(contrast)
+
+    def adapted(self, spread: Callable[[], Any]) -> "Photograph":
+        if self.contrast is not None or (found := spread()) is None:
+            return self
+        ratio = found / (_USUAL_SPREAD * self.white)
+        xp = jnp if has_tracers(ratio) else np
+        return replaced(self, contrast=xp.clip(1.0, ratio / _LATITUDE, ratio * _LATITUDE))
 
     def _learned(self, shape: Shape) -> Learned:
         if len(shape) != 2 and not is_colour(shape):
@@ -211,7 +223,8 @@ class Photograph(Prior):
                 "For other data, use `priors.learn`."
             )
         own = _shipped("colour.jaxinv" if is_colour(shape) else "grey.jaxinv")
-        return replaced(own, unit=own.unit * self.white, contrast=self.contrast)
+        contrast = 1.0 if self.contrast is None else self.contrast
+        return replaced(own, unit=own.unit * self.white, contrast=contrast)
 
     def terms(self, shape: Shape) -> tuple[Term, ...]:
         return self._learned(shape).terms(shape)

@@ -97,9 +97,12 @@ def _search(
     model: Standardised, starts: list[Array], chains: int, rng: np.random.Generator, clock: Clock
 ) -> tuple[Standardised, list[Array]]:
     """Rough modes, and the model in coordinates that resolve each element's width there."""
-    model, minimum = find_minimum(model, starts, ROUGH_TOLERANCE, clock, ROUGH_ITERATIONS)
-    modes, strict = find_modes(model.typical, minimum.x, chains, rng, clock), _strict(model.typical)
-    return model, [allowed(strict, mode) for mode in modes]
+    rough, minimum = find_minimum(
+        model.stand_in(), starts, ROUGH_TOLERANCE, clock, ROUGH_ITERATIONS
+    )
+    modes = find_modes(rough.typical, minimum.x, chains, rng, clock)
+    model = model.about(rough.origin) if rough.origin is not model.origin else model
+    return model, [allowed(_strict(rough.typical), mode) for mode in modes]
 
 
 def _ensemble(

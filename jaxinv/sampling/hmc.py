@@ -6,7 +6,7 @@ so rounding the kinks lengthens the step without touching the distribution.
 
 import math
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import equinox as eqx
 import jax
@@ -37,6 +37,7 @@ class Hamiltonian(Kernel):
     longest = 1000
     correlation = 0.2
     shortest_window = 12
+    usual_target: ClassVar[float] = 0.7
 
     centre: Array
     bounds: tuple[Array, Array] | None
@@ -59,11 +60,16 @@ class Hamiltonian(Kernel):
         )
         mass = with_scales(structural(energy, centre, walls=True), uneven, energy, centre)
         smooth = all(term.potential.smooth for term in energy.without(is_bound).terms)
-        step_size = min(energy.size**-0.25 if smooth else 1.8 * energy.size ** (-1 / 3), 0.5)
+        tested = cls._tested_together(energy)
+        step_size = min(tested**-0.25 if smooth else 1.8 * tested ** (-1 / 3), 0.5)
         step_size, length, allowance = map(placed, (step_size, 1.5, 0.0))
         bounds, walls, speeds = _prepared(energy, centre, mass)
-        target = 0.85 if energy.size <= _FEW_ELEMENTS else 0.7
+        target = 0.85 if energy.size <= _FEW_ELEMENTS else cls.usual_target
         return cls(length, centre, bounds, walls, mass, speeds, step_size, allowance, target)
+
+    @staticmethod
+    def _tested_together(energy: Energy) -> int:
+        return energy.size
 
     def init(self, x: Array) -> Array:
         return x - self.centre

@@ -18,9 +18,9 @@ from jaxinv.preconditioners.preconditioner import Preconditioner
 from jaxinv.sampling.hmc import Hamiltonian
 from jaxinv.support.checks import Shape
 
-_TAPER = 4
+_TAPER = 3
 """Elements over which a tile's motion fades into the strip, so that its rim is not stiff."""
-_WIDTHS_PER_TILE = 5
+_WIDTHS_PER_TILE = 4
 """In lost widths. The step goes as the tile's size to the −¼, which makes this the best."""
 _OVERHEAD = 1.1, 2.0
 """A step's cost in tiles, where a potential's own work outweighs the transforms, and elsewhere."""
@@ -122,6 +122,13 @@ def pays(energy: Energy) -> bool:
 
 
 class Tiled(Hamiltonian):
+    usual_target = 0.78
+    """Tiles differ, and the stiffest must move too."""
+
+    @staticmethod
+    def _tested_together(energy: Energy) -> int:
+        return math.prod(_layout(energy)[0])
+
     def _mass(self, energy: Energy, jitter: Array) -> Preconditioner:
         whole, (tile, strip, _) = self.mass, _layout(energy)
         assert isinstance(whole.basis, FourierBasis)

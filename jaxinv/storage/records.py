@@ -12,6 +12,7 @@ import numpy as np
 from jax.extend import core
 
 from jaxinv.support.pytree import SplitFunction
+from jaxinv.support.summands import Summands
 
 
 def record(node: Any) -> Any:
@@ -26,6 +27,8 @@ def record(node: Any) -> Any:
         return [record(item) for item in node]
     if isinstance(node, Mapping):
         return {str(name): record(item) for name, item in node.items()}
+    if isinstance(node, Summands):
+        return record(node.function)
     if isinstance(node, SplitFunction):
         return record(node.joined())
     if callable(node) and hasattr(node, "__name__") and not dataclasses.is_dataclass(node):

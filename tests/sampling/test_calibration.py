@@ -24,6 +24,12 @@ def test_two_variables_and_an_unknown_blur_are_calibrated():
     assert row["calibrated"], row
 
 
+@pytest.mark.slow
+def test_the_learned_prior_is_calibrated_in_tiles():
+    row = calibration.calibrate_tiles(8, target_ess=40)
+    assert row["calibrated"], row
+
+
 @pytest.mark.parametrize(("shift", "spread"), [(0.5, 1), (0, 0.6), (0, 1.6)])
 def test_ranks_reveal_a_shift_or_a_wrong_spread(shift, spread):
     rng = np.random.default_rng(0)

@@ -12,8 +12,6 @@ from bench.cases import SHARED
 from bench.problems import noisy, timed
 
 SD = 25 / 255
-BRIEFLY = {"chains": 2, "max_seconds": 30}
-"""For a PSNR alone. The Monte Carlo error that is left only lowers it."""
 
 
 def set12(quick):
@@ -45,6 +43,13 @@ def restored(likelihood, prior, **options):
     """The CM estimate, and its time."""
     posterior = ji.Posterior(likelihood, prior)
     return timed(ji.cm_estimate, posterior, jax.random.key(0), progress=False, **options)
+
+
+def briefly(likelihood, prior, target_ess=30):
+    """Two chains, judged on a lattice of pixels. The error that is left only lowers a PSNR."""
+    region = np.zeros(shape := likelihood.operator.input_shape, bool)
+    region[:: shape[0] // 16, :: shape[1] // 16] = True
+    return restored(likelihood, prior, chains=2, region=region, target_ess=target_ess)[0]
 
 
 def coverage(cm, truth):

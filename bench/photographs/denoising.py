@@ -1,14 +1,15 @@
-"""`Photograph()` at sd 25/255, beside BM3D and the CM estimate under TV. Runs stop at 120 s."""
+"""`Photograph()` at sd 25/255, beside BM3D and the CM estimate under TV."""
 
 import bm3d
+import numpy as np
 
 import jaxinv as ji
 from bench.photographs import (
     SD,
+    briefly,
     coverage,
     denoising,
     psnr,
-    restored,
     sample,
     set12,
     variation,
@@ -19,8 +20,7 @@ from bench.photographs import (
 def row(name, truth):
     likelihood, profile = denoising(truth), bm3d.BM3DProfile()
     profile.num_threads = 1  # it hangs otherwise
-    cm, seconds = restored(likelihood, ji.priors.Photograph(), max_seconds=120)
-    under_tv, _ = restored(likelihood, variation())
+    cm, under_tv = (briefly(likelihood, p, 50) for p in (ji.priors.Photograph(), variation()))
     everywhere, at_edges, width = coverage(cm, truth)
     return {
         "image": name,
@@ -30,8 +30,7 @@ def row(name, truth):
         "covered, %": everywhere,
         "at edges": at_edges,
         "width / TV's": width / coverage(under_tv, truth)[2],
-        "seconds": seconds,
-        "converged": cm.converged,
+        "median ESS": float(np.median(cm.ess)),
     }
 
 

@@ -6,7 +6,7 @@ import skimage.color
 import skimage.data
 
 import jaxinv as ji
-from bench.photographs import BRIEFLY, SD, denoising, psnr, restored, sample, variation
+from bench.photographs import SD, briefly, denoising, psnr, sample, variation
 
 SIDE = 96
 
@@ -15,9 +15,9 @@ def colour(name):
     truth = sample(name, 2, SIDE)
     joint, grey = denoising(truth), ji.operators.Identity((SIDE, SIDE))
     apart = (ji.likelihoods.Gaussian(grey, each, sd=SD) for each in np.moveaxis(joint.data, -1, 0))
-    ours, *channels = (restored(each, ji.priors.Photograph())[0] for each in (joint, *apart))
+    ours, *channels = (briefly(each, ji.priors.Photograph()) for each in (joint, *apart))
     theirs = psnr(np.dstack([cm.mean for cm in channels]), truth)
-    found = {"images": name, "dB": psnr(ours.mean, truth), "converged": ours.converged}
+    found = {"images": name, "dB": psnr(ours.mean, truth)}
     return found | {"against": "three grey runs", "their dB": theirs}
 
 
@@ -29,7 +29,7 @@ def own(name, sd):
     scores = []
     for left in np.array([1, 2]) * image.shape[1] // 3:
         truth = lower[64:192, left - 64 : left + 64]
-        runs = (restored(denoising(truth, sd), each, **BRIEFLY)[0] for each in (prior, variation()))
+        runs = (briefly(denoising(truth, sd), each, 100) for each in (prior, variation()))
         scores.append([psnr(cm.mean, truth) for cm in runs])
     ours, theirs = np.mean(scores, 0)
     return {"images": name, "dB": ours, "against": "TV", "their dB": theirs}

@@ -4,7 +4,7 @@ import numpy as np
 
 import jaxinv as ji
 from bench.cases import SHARED
-from bench.photographs import BRIEFLY, psnr, restored, set12, variation, with_means
+from bench.photographs import briefly, psnr, set12, variation, with_means
 from bench.problems import noisy
 
 
@@ -21,8 +21,8 @@ def row(number, name, truth):
     found = {"image": name}
     for task, A in operators(number, truth.shape).items():
         likelihood = ji.likelihoods.Gaussian(A, noisy(A(truth), 0.01), sd=0.01)
-        ours = psnr(restored(likelihood, ji.priors.Photograph(), **BRIEFLY)[0].mean, truth)
-        theirs = psnr(restored(likelihood, variation(), max_seconds=30)[0].mean, truth)
+        ours = psnr(briefly(likelihood, ji.priors.Photograph()).mean, truth)
+        theirs = psnr(briefly(likelihood, variation(), 100).mean, truth)
         found |= {task: ours, f"{task}, gain": ours - theirs}
     return found
 

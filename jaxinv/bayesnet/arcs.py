@@ -3,7 +3,7 @@
 import reprlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from decimal import Decimal
-from typing import Any, TypeAlias
+from typing import Any
 
 import networkx as nx
 
@@ -15,7 +15,7 @@ from .variable import Variable
 _MANY_STATES = 100  # more, with under two cases each, are measurements or identifiers
 _GAP_MARKS = {"?", "", "na", "n/a", "nan", "null"}  # as `meaning` leaves them
 
-Arcs: TypeAlias = Iterable[tuple[str, str]] | nx.DiGraph
+type Arcs = Iterable[tuple[str, str]] | nx.DiGraph
 
 
 def variables_from(

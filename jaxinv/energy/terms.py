@@ -270,8 +270,11 @@ class Energy(Pytree):
             found = term.potential.stand_in()
             return term.replace(potential=found[0], scale=found[1] * term.scale) if found else term
 
-        costly = any(term.potential.provides("stand_in") for term in self.terms)
-        return self.with_terms(map(replaced, self.terms)) if costly else self
+        return self.with_terms(map(replaced, self.terms)) if self.has_local_modes else self
+
+    @property
+    def has_local_modes(self) -> bool:
+        return any(term.potential.provides("stand_in") for term in self.terms)
 
     def centred(self, centre: Array) -> "Energy":
         return self.with_terms(term.centred(centre) for term in self.terms)

@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -93,10 +93,7 @@ class Steadiness(NamedTuple):
     offsets: tuple[bool, ...]
 
 
-Module = TypeVar("Module", bound=eqx.Module)
-
-
-def retuned(module: Module, **changes: Any) -> Module:
+def retuned[Module: eqx.Module](module: Module, **changes: Any) -> Module:
     """A copy in which each changed array keeps its type, so that nothing is recompiled."""
     for name, value in changes.items():
         if isinstance(value, int | float | np.generic | np.ndarray):

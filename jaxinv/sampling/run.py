@@ -114,6 +114,8 @@ class Run:
     def _favour_the_slowest(self) -> None:
         """Warm-up suits the usual element. If a few lag far behind, longer trajectories help."""
         gibbs, draws = self.ensemble.gibbs, self.draws * self.ensemble.chains
+        if gibbs.energy.has_local_modes:  # what lags then waits for a lucky momentum
+            return
 
         def lags(names: tuple[str, ...]) -> bool:
             ess = np.concatenate([self._moments(n).ess[self.goal.region[n]] for n in names])

@@ -3,12 +3,10 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import equinox as eqx
 import jax
-
-Module = TypeVar("Module", bound=eqx.Module)
 
 
 class Pytree(eqx.Module):
@@ -21,7 +19,7 @@ class Pytree(eqx.Module):
         return self is other
 
 
-def replaced(module: Module, **changes: Any) -> Module:
+def replaced[Module: eqx.Module](module: Module, **changes: Any) -> Module:
     """A copy with other fields, static ones too, that does not pass through `__init__`."""
     copy = object.__new__(type(module))
     for field, value in (vars(module) | changes).items():

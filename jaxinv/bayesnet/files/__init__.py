@@ -26,8 +26,6 @@ _TEXT_READERS = {".bif": bif.parse, ".net": hugin.parse, ".uai": uai.parse}
 _EVIDENCE_READERS = {".evid": uai.parse_states, ".virt": uai.parse_likelihoods}
 _WRITERS = {".bif": bif.render, **dict.fromkeys(_XMLBIF_SUFFIXES, xmlbif.render)}
 
-Handler = TypeVar("Handler")
-
 
 def read(
     path: str | os.PathLike,
@@ -86,7 +84,7 @@ def _suffix(file: Path) -> str:
     return (Path(file.stem) if _is_gzipped(file) else file).suffix.lower()
 
 
-def _handler(handlers: Mapping[str, Handler], file: Path) -> Handler:
+def _handler[Handler](handlers: Mapping[str, Handler], file: Path) -> Handler:
     if _suffix(file) not in handlers:
         raise ValueError(f"the name must end in one of {', '.join(handlers)}, with or without .gz")
     return handlers[_suffix(file)]

@@ -117,7 +117,7 @@ class Surprisal(Potential):
         dfs = jnp.array([[own.df, _FACE_DF] for own in self.channels])
         noise = jax.random.t(key, dfs, (math.prod(grid), count, 2))
 
-        def fill(x: Array, given: tuple[Array, Array]) -> tuple[Array, None]:
+        def fill(x: Array, given: tuple[Any, Array]) -> tuple[Array, None]:
             place, noise = given
             onward = jnp.sum(place < last)
             for channel, (experts, edges) in enumerate(zip(self.channels, self.edges, strict=True)):

@@ -86,5 +86,5 @@ class Tiling:
         ends = (
             jnp.minimum(n - 1 - c, t) for n, c, t in zip(self.grid, corner, self.tile, strict=True)
         )
-        used = (slots >= 0) & (slots < self.length)
+        used = jnp.asarray((slots >= 0) & (slots < self.length))
         return functools.reduce(jnp.logical_and, map(jnp.less, places, ends), used)

@@ -1,6 +1,5 @@
 """Maximum likelihood, by Adam on windows that are cut at random from clean images."""
 
-import dataclasses
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -17,6 +16,7 @@ from jaxinv.autoregression.windows import context, differences, pixels_of
 from jaxinv.support.clock import Clock
 from jaxinv.support.hashing import hashed_normal, hashed_uniform, nth_seeds
 from jaxinv.support.precision import placed
+from jaxinv.support.pytree import replaced
 
 RADII = {1: 12, 2: 3.7, 3: 2.5}
 """Of the window, for each number of axes: 12, 22 and 40 elements."""
@@ -81,7 +81,7 @@ def _loss(field: Surprisal, rows: list[Array]) -> Array:
 
 def _constrained(free: Surprisal) -> Surprisal:
     def positive(experts: Experts) -> Experts:
-        return dataclasses.replace(experts, **{n: jnp.exp(getattr(experts, n)) for n in _POSITIVE})
+        return replaced(experts, **{n: jnp.exp(getattr(experts, n)) for n in _POSITIVE})
 
     return Surprisal(tuple(map(positive, free.channels)))
 

@@ -161,7 +161,7 @@ class Inference:
             if reusable:
                 plans = [reusable]
             else:
-                plans = self._fresh_plans(cases.case(numbers[0]), len(numbers), targets)
+                plans = self._fresh_plans(cases.case(int(numbers[0])), len(numbers), targets)
             for plan in plans:
                 step = self._chunk_size(plan)
                 for start in range(0, len(numbers), step):

@@ -79,7 +79,7 @@ def _column_sums(A: Operator) -> np.ndarray:
     """
     size, rng = math.prod(A.input_shape), np.random.default_rng(0)
     if _is_small(A) and size**2 <= _LARGEST_MATRIX:
-        marks = np.eye(size, dtype=bool)
+        marks: np.ndarray = np.eye(size, dtype=bool)
     else:
         marks = np.stack([rng.permutation(size) < count for count in np.geomspace(1, size, 16)])
     inputs = (mark.reshape(A.input_shape).astype(np.float32) for mark in marks)

@@ -119,7 +119,7 @@ def _support(unknown: Unknown, logs: np.ndarray, allowed: np.ndarray) -> Iterato
             yield step * np.inf
             continue
         between = np.linspace(logs[last + step], logs[last], len(logs))
-        yield between[max(np.isfinite(_heights(unknown, between)).argmax() - 1, 0)]
+        yield between[max(int(np.isfinite(_heights(unknown, between)).argmax()) - 1, 0)]
 
 
 def positive_coordinate(unknown: Unknown, start: Any) -> Positive:

@@ -16,7 +16,7 @@ applied, adjoint_applied = jax.jit(Operator.__call__), jax.jit(Operator.adjoint)
 
 def probe(rng: np.random.Generator, shape: Shape, is_complex: bool = False) -> np.ndarray:
     """White noise, of the working precision."""
-    noise = rng.standard_normal(shape)
+    noise: np.ndarray = rng.standard_normal(shape)
     noise = noise + 1j * rng.standard_normal(shape) if is_complex else noise
     return noise.astype(jax.dtypes.canonicalize_dtype(noise.dtype))
 

@@ -78,7 +78,7 @@ def _follow(
     latest = best = Iterate(start, 0, math.inf)
     first_error, reached, doubted = None, math.inf, math.inf
     for iterate in iterates:
-        if not math.isfinite(iterate.error) and not np.isfinite(iterate.x).all():
+        if not math.isfinite(iterate.error) and not np.isfinite(np.asarray(iterate.x)).all():
             return latest, "the iterates became infinite; the energy may have no minimum"
         if clock.expired:  # the window was cut short, so its gain says nothing
             return iterate._replace(error=math.inf), clock.expired

@@ -73,10 +73,10 @@ def read_psf(source: str | os.PathLike) -> np.ndarray:
     `source` is what `read_image` takes, or a shape such as `"gaussian:1.5"`.
     """
     if split_source(source)[0].exists():
-        psf = read_values(source).astype(float)
-        if np.ma.is_masked(psf):
+        values = read_values(source)
+        if np.ma.is_masked(values):
             raise FileError(f"The PSF {source} has NaN or transparent pixels. Set them to 0.")
-        psf = np.asarray(psf)
+        psf = np.asarray(values, float)
     else:
         psf = _named(os.fspath(source))
     total = psf.sum(axis=(0, 1))

@@ -151,7 +151,7 @@ class Run:
     def _hopeless(self) -> bool:
         doublings, progress = self.draws.bit_length(), self.verdict.progress
         self.milestones[doublings] = max(self.milestones[doublings], progress)
-        stalled = self.milestones[doublings] < 2 * self.milestones[max(doublings - 4, 0)]
+        stalled = bool(self.milestones[doublings] < 2 * self.milestones[max(doublings - 4, 0)])
         return progress < 0 or (not self.goal.patient and self.draws >= _PATIENCE and stalled)
 
     def sample(self, clock: Clock, checkpoint: Callable[[], None]) -> str | None:

@@ -4,7 +4,9 @@ Strips as wide as the terms' span stand still. The tiles between them are then i
 has a trajectory and an accept test of its own. The strips move at every transition.
 """
 
+import functools
 import math
+from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -55,7 +57,8 @@ class TileBasis(Basis):
             depth = np.minimum(places % side + 1 - strip, left)
             return np.clip(depth / (_TAPER if strip and side < n else 1), 0, 1)
 
-        return math.prod(map(jnp.asarray, np.ix_(*map(along, self.shape, self.tile, self.strip))))
+        factors = np.ix_(*map(along, self.shape, self.tile, self.strip))
+        return functools.reduce(jnp.multiply, factors, jnp.ones(()))
 
     def _cut(self, rolled: Array) -> Array:
         padded = jnp.pad(rolled, [(0, -n % k) for n, k in zip(self.shape, self.tile, strict=True)])
@@ -101,7 +104,7 @@ class TileBasis(Basis):
 
 def _layout(energy: Energy) -> tuple[Shape, Shape, float]:
     """The tile, the strip, and by what factor they should speed up the draws."""
-    spans = [term.span for term in energy.without(is_bound).terms]
+    spans: Any = [term.span for term in energy.without(is_bound).terms]
     if not spans or any(span is None for span in spans) or energy.shape[3:]:
         return energy.shape, energy.shape, 0.0
 
@@ -112,7 +115,7 @@ def _layout(energy: Energy) -> tuple[Shape, Shape, float]:
         gain = (1 - lost / side) * (n / side) ** 0.25
         return (side, strip, gain) if gain > 1 else (n, 0, 1.0)
 
-    tile, strip, gains = zip(*map(along, energy.shape, np.max(spans, 0).tolist()), strict=True)
+    tile, strip, gains = zip(*map(along, energy.shape, map(int, np.max(spans, 0))), strict=True)
     return tile, strip, math.prod(gains)
 
 

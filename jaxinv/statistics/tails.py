@@ -24,7 +24,10 @@ def _row_tails(term: Term) -> np.ndarray:
 
 
 def _is_heavy(term: Term) -> bool:
-    return bool(np.isfinite(term.potential.tail).all()) and not term.operator.complex_output
+    return (
+        bool(np.isfinite(np.asarray(term.potential.tail)).all())
+        and not term.operator.complex_output
+    )
 
 
 def _peeled(rows: HostMatrix, row_tails: np.ndarray) -> np.ndarray:

@@ -8,12 +8,11 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 from tqdm.auto import tqdm
 
-State = TypeVar("State")
 _PIECE_SECONDS = 0.4, 3.0
 """Early in a call, and late. Each piece allocates afresh, which a large image feels."""
 
@@ -69,13 +68,15 @@ class Clock:
         seconds = min(max(self.elapsed / 5, shortest), longest, self.remaining)
         return max(1, int(min(seconds / self._seconds_per_step, most))) if seconds > 0 else 0
 
-    def timed(self, advance: Callable[[int], State], steps: int) -> State:
+    def timed[State](self, advance: Callable[[int], State], steps: int) -> State:
         started = time.monotonic()
         state = jax.block_until_ready(advance(steps))
         self._seconds_per_step = max(time.monotonic() - started, 1e-6) / steps
         return state
 
-    def loop(self, advance: Callable[[State, int], State], state: State, steps: int) -> State:
+    def loop[State](
+        self, advance: Callable[[State, int], State], state: State, steps: int
+    ) -> State:
         """`advance(state, steps)`, cut short if the clock expires."""
         while steps and (piece := self.plan(steps)):
             state = self.timed(functools.partial(advance, state), piece)

@@ -12,6 +12,7 @@ import optax
 from jax import Array
 
 from jaxinv.energy.coordinates import Standardised
+from jaxinv.energy.evaluation import value
 from jaxinv.energy.memory import require_memory, working_values
 from jaxinv.energy.propriety import require_proper
 from jaxinv.gaussian.driver import sample_gaussian, solve_for_minimum
@@ -28,7 +29,6 @@ from jaxinv.optimisation.driver import (
 )
 from jaxinv.optimisation.evidence import scanned
 from jaxinv.optimisation.gap import duality_gap
-from jaxinv.optimisation.starts import value
 from jaxinv.results.diagnostics import draws_needed, model_checks
 from jaxinv.results.estimates import CMEstimate, MAPEstimate, MisfitWarning
 from jaxinv.results.report import gradient_failure, misfit_words

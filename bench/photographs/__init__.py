@@ -45,11 +45,11 @@ def restored(likelihood, prior, **options):
     return timed(ji.cm_estimate, posterior, jax.random.key(0), progress=False, **options)
 
 
-def briefly(likelihood, prior, target_ess=30):
+def briefly(likelihood, prior, target_ess=30, **options):
     """Two chains, judged on a lattice of pixels. The error that is left only lowers a PSNR."""
     region = np.zeros(shape := likelihood.operator.input_shape, bool)
     region[:: shape[0] // 16, :: shape[1] // 16] = True
-    return restored(likelihood, prior, chains=2, region=region, target_ess=target_ess)[0]
+    return restored(likelihood, prior, chains=2, region=region, target_ess=target_ess, **options)[0]
 
 
 def coverage(cm, truth):

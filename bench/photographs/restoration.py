@@ -21,7 +21,7 @@ def row(number, name, truth):
     found = {"image": name}
     for task, A in operators(number, truth.shape).items():
         likelihood = ji.likelihoods.Gaussian(A, noisy(A(truth), 0.01), sd=0.01)
-        ours = psnr(briefly(likelihood, ji.priors.Photograph()).mean, truth)
+        ours = psnr(briefly(likelihood, ji.priors.Photograph(), max_seconds=50).mean, truth)
         theirs = psnr(briefly(likelihood, variation(), 100).mean, truth)
         found |= {task: ours, f"{task}, gain": ours - theirs}
     return found

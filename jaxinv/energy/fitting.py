@@ -79,7 +79,7 @@ def _relative_spread(term: Term) -> Array:
         target = multiple(output, target)[1]
     direction = pullback(target)
     direction /= jnp.abs(direction).max()
-    fit = multiple(jax.jvp(operator, (start,), (direction,))[1], target)[0]
+    fit = multiple(operator.derivative(start)(direction), target)[0]
     spread = jnp.abs(fit) * jnp.sqrt(jnp.mean(jnp.abs(direction) ** 2))
     return jnp.where(spread > 0, spread, 1)
 

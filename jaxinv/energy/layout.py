@@ -32,6 +32,10 @@ class Layout:
         return [math.prod(shape) for shape in self.shapes]
 
     @property
+    def ends(self) -> list[int]:
+        return list(itertools.accumulate(self.sizes))
+
+    @property
     def shape(self) -> Shape:
         return self.shapes[0] if self.single else (sum(self.sizes),)
 
@@ -42,7 +46,7 @@ class Layout:
         """The blocks of x, which may have leading axes. One number stands for all elements."""
         if self.single or not jnp.ndim(x):
             return dict.fromkeys(self.names, x)
-        ends = itertools.pairwise([0, *itertools.accumulate(self.sizes)])
+        ends = itertools.pairwise([0, *self.ends])
         return {
             name: x[..., start:stop].reshape(*x.shape[:-1], *shape)
             for name, shape, (start, stop) in zip(self.names, self.shapes, ends, strict=True)

@@ -1,5 +1,6 @@
 """Recognises a Gaussian energy, and picks the form in which it can be solved outright."""
 
+import functools
 import math
 
 import jax
@@ -7,17 +8,31 @@ import numpy as np
 import scipy.sparse
 from jax import Array
 
+from jaxinv.covariances.ordering import far_apart
+from jaxinv.energy.evaluation import gradient
 from jaxinv.energy.propriety import counted, counted_outputs
 from jaxinv.energy.terms import Energy, Term
 from jaxinv.expressions.algebra import is_symbolic
-from jaxinv.gaussian.forms import Conditioned, Dense, Form, Independent, RandomWalk, Stationary
+from jaxinv.gaussian.forms import (
+    Blocks,
+    Conditioned,
+    Dense,
+    Form,
+    Independent,
+    RandomWalk,
+    Stationary,
+    Triangular,
+)
 from jaxinv.operators import Differences
 from jaxinv.operators.explicit import HostMatrix, as_dense, host_matrix
+from jaxinv.preconditioners.prior_roots import triangular_root
 
 _LARGEST_DENSE = 2500
 _MOST_DENSE_ELEMENTS = 2**25
 _MOST_DATA = 2000
 _REFINEMENTS = 3
+_PROBES_APART = 16
+"""In a level's steps. It leaves about 10⁻⁶ of a Matérn field's variance in doubt."""
 _MOST_CANCELLATION = 1e11
 """Of the prior's variance by the data, in float64."""
 
@@ -60,15 +75,21 @@ def _spectrum(energy: Energy, x: Array) -> Array:
     return energy.spectrum(x, energy.shape)
 
 
-_gradient = jax.jit(Energy.gradient)
-
-
 def _structured(energy: Energy) -> Form | None:
     """A form whose cost is about that of a few products with the operators."""
     terms, ones = energy.terms, np.ones(energy.shape, jax.dtypes.canonicalize_dtype(float))
     if all(term.operator.pointwise for term in terms):
         precision, pull = (np.asarray(a, float).ravel() for a in _diagonal(energy, ones))
         return Independent(precision, pull) if precision.all() else None
+    if not energy.layout.single:
+        blocks = [energy.conditional([name]) for name in energy.layout.names]
+        apart = all(len(term.variables) == 1 for term in terms) and all(b.terms for b in blocks)
+        parts = [_structured(block) for block in blocks] if apart else [None]
+        return None if None in parts else Blocks(parts)  # type: ignore[arg-type]
+    if W := triangular_root(energy):
+        stages = [batch[batch < energy.size] for batch in np.asarray(W.ordering.batches)]
+        colours = functools.partial(far_apart, energy.shape, W.spacing, _PROBES_APART)
+        return Triangular(*_least_squares(terms[0]), stages, colours)
     if all(term.uniform and term.operator.circulant for term in terms):
         spectrum = np.asarray(_spectrum(energy, ones), float)
         if not spectrum.min() > (10 * np.finfo(ones.dtype).eps) ** 2 * spectrum.max():
@@ -77,7 +98,7 @@ def _structured(energy: Energy) -> Form | None:
         for _ in range(_REFINEMENTS):  # each gradient is smaller, and so is its rounding error
             x = form.mean.reshape(energy.shape).astype(ones.dtype)
             form.mean = x.ravel() - form.times_covariance(
-                np.asarray(_gradient(energy, x), float).ravel()
+                np.asarray(gradient(energy, x), float).ravel()
             )
         return form
     steps = terms[0].operator
@@ -92,7 +113,7 @@ def _in_data_space(energy: Energy) -> Form | None:
         return round(_outputs(term) * np.mean(counted(term)))
 
     def is_few(term: Term) -> bool:
-        return 2 * data(term) <= energy.size
+        return 2 * data(term) <= sum(energy.layout.only(term.variables).sizes)
 
     few, rest = energy.only(is_few), energy.without(is_few)
     count = sum(map(data, few.terms))

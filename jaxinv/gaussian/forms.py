@@ -6,6 +6,7 @@ All work in float64 on the host. Arrays of several vectors have one vector in ea
 import abc
 import functools
 import math
+from collections.abc import Callable
 
 import numpy as np
 import scipy
@@ -16,6 +17,7 @@ from jaxinv.operators.explicit import HostMatrix, as_dense
 from jaxinv.support.checks import Shape
 
 _NORMAL_EQUATIONS_RCOND = 1e-11
+_PROBES = 32
 
 
 class Form(abc.ABC):
@@ -104,6 +106,62 @@ class RandomWalk(Form):
 
     def deviations(self, rng: np.random.Generator, count: int) -> np.ndarray:
         return self._summed(rng.standard_normal((count, len(self.mean))))
+
+
+class Triangular(Form):
+    """exp(−½ ‖matrix x − target‖²), where each stage's rows need only the earlier stages' x."""
+
+    name = "triangular"
+
+    def __init__(
+        self, matrix: HostMatrix, target: np.ndarray, stages: list[np.ndarray], colours: Callable
+    ) -> None:
+        self.diagonal, self.colours = matrix.diagonal(), colours
+        self.forward, self.backward = (
+            [(stage, rows[stage]) for stage in order]
+            for rows, order in ((matrix, stages), (matrix.T.tocsr(), stages[::-1]))
+        )
+        self.mean = self._solved(self.forward, target)
+        self.log_determinant = 2 * float(np.log(self.diagonal).sum())
+
+    def _solved(self, stages: list, vectors: np.ndarray) -> np.ndarray:
+        found = np.zeros(vectors.T.shape)
+        for stage, rows in stages:
+            found[stage] = ((vectors.T[stage] - rows @ found).T / self.diagonal[stage]).T
+        return found.T
+
+    def _variance(self) -> np.ndarray:
+        """Columns of the inverse that lie far apart hardly overlap, so one solve finds them all."""
+        colours = self.colours()
+        batches = np.array_split(np.arange(colours.max() + 1), colours.max() // _PROBES + 1)
+        probes = ((colours[:, None] == batch).T for batch in batches)
+        return sum(np.square(self._solved(self.forward, each)).sum(0) for each in probes)  # type: ignore[return-value]
+
+    def times_covariance(self, vectors: np.ndarray) -> np.ndarray:
+        return self._solved(self.forward, self._solved(self.backward, vectors))
+
+    def deviations(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        return self._solved(self.forward, rng.standard_normal((len(self.mean), count)).T)
+
+
+class Blocks(Form):
+    """Independent parts, one after the other."""
+
+    def __init__(self, parts: list[Form]) -> None:
+        self.parts, self.name = parts, max(parts, key=lambda part: len(part.mean)).name
+        self.mean = np.concatenate([part.mean for part in parts])
+        self.log_determinant = sum(part.log_determinant for part in parts)
+
+    def _variance(self) -> np.ndarray:
+        return np.concatenate([part.variance for part in self.parts])
+
+    def times_covariance(self, vectors: np.ndarray) -> np.ndarray:
+        owns = np.split(vectors, np.cumsum([len(part.mean) for part in self.parts[:-1]]), -1)
+        pairs = zip(self.parts, owns, strict=True)
+        return np.concatenate([part.times_covariance(own) for part, own in pairs], -1)
+
+    def deviations(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        return np.concatenate([part.deviations(rng, count) for part in self.parts], -1)
 
 
 class Dense(Form):

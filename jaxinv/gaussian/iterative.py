@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxinv.energy.evaluation import gradient
 from jaxinv.energy.terms import Energy, total
 from jaxinv.operators.base import white_noise
 from jaxinv.optimisation.common import estimated_error, windows
@@ -74,9 +75,6 @@ def _perturbation(energy: Energy, seed: Array) -> Array:
     )
 
 
-_gradient = jax.jit(Energy.gradient)
-
-
 class Solver:
     def __init__(self, energy: Energy, start: Array, clock: Clock) -> None:
         self.energy, self.start, self.clock = energy, start, clock
@@ -114,7 +112,7 @@ class Solver:
         x = np.asarray(self.start)
         for _ in range(1 + _REFINEMENTS):  # a true gradient shows what rounding has hidden
             try:
-                step, length = self._solve(_gradient(self.energy, x), _MEAN_ERROR)
+                step, length = self._solve(gradient(self.energy, x), _MEAN_ERROR)
             except Unsolved as unsolved:
                 return x - np.asarray(unsolved.x), str(unsolved)
             x = x - np.asarray(step)

@@ -84,6 +84,9 @@ def typical_value(
     def holds(tree: Any) -> bool:
         return any(symbol.label == unknown.label for symbol in symbols(tree))
 
+    for symbol in symbols(terms):  # a prior may tell, once it knows the shape
+        if symbol.label == unknown.label and symbol.typical is not None:
+            return symbol.typical
     term = next(filter(holds, terms))
     source = None if term.likelihood is None else likelihoods[term.likelihood]
     scale = term.scale * 1.0

@@ -14,6 +14,7 @@ from jaxinv.linalg.fourier import fast_grid, to_fourier
 from jaxinv.operators.base import Operator, Tap, is_known, is_nonnegative, moduli
 from jaxinv.operators.convolution import Convolution
 from jaxinv.operators.explicit import HostMatrix
+from jaxinv.operators.general import parts_of
 from jaxinv.operators.inverses import Inverse, require_regular
 from jaxinv.operators.pointwise import Broadcast, Diagonal
 from jaxinv.support.checks import Shape
@@ -537,3 +538,11 @@ class Transposed(Operator):
     def null_space(self) -> HostMatrix | None:
         """Otherwise the rank may cost a decomposition."""
         return super().null_space() if self.orthonormal or self.pointwise else None
+
+
+def has_structure(operator: Operator) -> bool:
+    """Whether a Fourier spectrum describes the operator well."""
+    if isinstance(operator, Composition | Scaled | Sum | Transposed):
+        return all(has_structure(part) for part in parts_of(operator) if part is not operator)
+    overrides = type(operator).gram_spectrum is not Operator.gram_spectrum
+    return operator.linear and (operator.has_fourier_majorant or overrides)

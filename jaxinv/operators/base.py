@@ -1,6 +1,7 @@
 """What every operator offers to users and to solvers."""
 
 import abc
+import functools
 import math
 from collections.abc import Callable
 from types import ModuleType
@@ -112,6 +113,17 @@ class Operator(Pytree):
     def linearised(self, x: Array) -> tuple[Array, Callable[[Array], Array]]:
         """A(x), and the adjoint of A's derivative at x."""
         return (self(x), self.adjoint) if self.linear else self._pullback(self, x)
+
+    def derivative(self, x: Array) -> Callable[[Array], Array]:
+        """A's derivative at x, as a function of the direction."""
+        if self.linear:
+            return self
+        try:
+            push = jax.linearize(self, x)[1]
+            jax.eval_shape(push, x)
+        except TypeError:  # a custom_vjp has no forward mode
+            return functools.partial(_central_difference, self, x)
+        return push
 
     @staticmethod
     def _pullback(f: Callable, x: Array) -> tuple[Array, Callable[[Array], Array]]:
@@ -292,6 +304,13 @@ class Operator(Pytree):
         It raises `numpy.linalg.LinAlgError` unless A has full column rank.
         """
         return self.adjoint if self.orthonormal else factorised_inverse(self)
+
+
+def _central_difference(operator: Operator, x: Array, direction: Array) -> Array:
+    size = jnp.sqrt(jnp.mean(jnp.abs(direction) ** 2))
+    step = jnp.finfo(x.dtype).eps ** 0.25 / jnp.where(size > 0, size, 1)
+    ends = jax.lax.map(lambda sign: operator(x + sign * step * direction), jnp.array([1.0, -1.0]))
+    return (ends[0] - ends[1]) / (2 * step)
 
 
 def as_entries(value: Any, name: str) -> Any:

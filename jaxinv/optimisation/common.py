@@ -31,6 +31,11 @@ def windows(first: int) -> Iterator[int]:
         yield window
 
 
+def is_due(turn: int) -> bool:
+    """For work that is repeated whenever the run has doubled."""
+    return turn & (turn - 1) == 0
+
+
 def estimated_error(gain: float, bregman: float = 0) -> float:
     """U(x) − min U, from a window's gain and the terms' heights above their dual tangents.
 

@@ -11,10 +11,13 @@ import optax
 from jax import Array
 
 from jaxinv.energy.coordinates import MOST_ORIGINS, Standardised, result_dtype
+from jaxinv.energy.evaluation import value
+from jaxinv.energy.linearisation import probed_precisions
 from jaxinv.energy.terms import Energy, is_bound, is_constraint, total
 from jaxinv.energy.widths import is_even, precisions, uneven_scales, wall_precision
 from jaxinv.optimisation.common import Iterate
 from jaxinv.optimisation.first_order import optax_iterates
+from jaxinv.optimisation.gauss_newton import gauss_newton_iterates, is_least_squares
 from jaxinv.optimisation.problems import has_dual
 from jaxinv.optimisation.quasi_newton import (
     multiplier_iterates,
@@ -22,7 +25,7 @@ from jaxinv.optimisation.quasi_newton import (
     quasi_newton_iterates,
 )
 from jaxinv.optimisation.splitting import split_iterates
-from jaxinv.optimisation.starts import allowed, best_of, default_start, natural_starts, value
+from jaxinv.optimisation.starts import allowed, best_of, default_start, natural_starts
 from jaxinv.support.clock import Clock
 
 ROUGH_TOLERANCE = 0.05
@@ -32,6 +35,7 @@ _ELEMENTS_SHARE = 200
 """One element may hold this many elements' share of `tol`: by default, it is 0.2 sd off."""
 _ATTEMPTS = 6
 _MOST_ITERATIONS = 200_000
+_NEWTON_STEPS = 40
 _PATIENCE = 3000
 _PATIENCE_WITH_A_SCHEDULE = 20_000
 """A learning rate that decays makes no steady progress until it is small."""
@@ -157,6 +161,12 @@ def minimise(
     On an uneven model, a solver that stalls starts again, preconditioned for where it got to.
     """
     even, goal, done = is_even(energy), tol * energy.size, 0
+    if is_least_squares(energy):
+        iterates = gauss_newton_iterates(energy, start)
+        result, failure = _follow(iterates, start, goal, _NEWTON_STEPS, _NEWTON_STEPS, clock)
+        if not failure or clock.expired or tol >= ROUGH_TOLERANCE:
+            return Minimum(result.x, result.iterations, "gauss-newton", None, failure)
+        start, done = result.x, result.iterations  # large residuals need their own curvature
     audit = None if even else functools.partial(_audited_error, energy)
     for attempt in range(2 if even else _ATTEMPTS):
         widths = None if even and not attempt else _widths(energy, start, attempt)
@@ -198,6 +208,13 @@ def minimum_dtype(model: Standardised, z: Array, tol: float) -> np.dtype:
     return dtype if rise <= 0.1 * tol * z.size else np.dtype(float)
 
 
+def _own_widths(energy: Energy, minimum: Minimum) -> np.ndarray:
+    if minimum.method != "gauss-newton":
+        return np.asarray(precisions(energy, minimum.x).whole) ** -0.5
+    with np.errstate(divide="ignore"):
+        return probed_precisions(energy, minimum.x) ** -0.5
+
+
 def find_minimum(
     model: Standardised, starts: list[Array], tol: float, clock: Clock, most: int = _MOST_ITERATIONS
 ) -> tuple[Standardised, Minimum]:
@@ -219,8 +236,7 @@ def find_minimum(
         model, start = recentred(model, minimum.x)
     failure = ((rough or far) and clock.expired) or minimum.failure
     if not failure and not model.exact.linear:
-        widths = np.asarray(precisions(model.typical, minimum.x).whole) ** -0.5
-        failure = model.too_coarse(np.asarray(minimum.x), widths)
+        failure = model.too_coarse(np.asarray(minimum.x), _own_widths(model.typical, minimum))
     elif not failure:
         failure = model.too_coarse()
     return model, minimum._replace(iterations=done, failure=failure)

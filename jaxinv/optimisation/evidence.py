@@ -104,7 +104,7 @@ def _modes(costs: np.ndarray) -> list[int]:
 def scanned(model: Standardised, fixed: set[str], clock: Clock) -> list[dict[str, np.ndarray]]:
     """Values for all the parameters at each mode, the best first; none if nothing is scanned."""
     parameters, symbolic = model.parameters, model.energy
-    inside = symbols([term.operator for term in symbolic.terms])
+    inside = symbols([term.operator for term in symbolic.only(is_measured).terms])
     # A gain only scales, so it has one mode.
     names = dict.fromkeys(
         s.label for s in inside if s.size == 1 and getattr(s, "role", "") != "gain"

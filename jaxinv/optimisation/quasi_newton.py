@@ -11,7 +11,7 @@ import optax
 from jax import Array
 
 from jaxinv.energy.terms import Energy, Term, is_bound, is_constraint, total
-from jaxinv.optimisation.common import Iterate, estimated_error, feasible, windows
+from jaxinv.optimisation.common import Iterate, estimated_error, feasible, is_due, windows
 from jaxinv.potentials import Potential, squared_modulus
 from jaxinv.preconditioners.preconditioner import Preconditioner
 from jaxinv.preconditioners.structural import confining_curvature, structural
@@ -195,16 +195,12 @@ def _update_multipliers(
     return energy.with_terms(terms), allowed, tuple(duals), jnp.stack([gain, bregman])
 
 
-def _is_due(turn: int) -> bool:
-    return turn & (turn - 1) == 0
-
-
 def quasi_newton_iterates(energy: Energy, x: Array, clock: Clock) -> Iterator[Iterate]:
     """L-BFGS for a smooth energy."""
     iterations = 0
     for turn, window in enumerate(windows(first=10)):
         if turn == 0 or (
-            energy.black_box and _is_due(turn)
+            energy.black_box and is_due(turn)
         ):  # such a preconditioner holds only near x
             preconditioner = structural(energy, x)
             state = _start(energy, preconditioner, x)
@@ -222,7 +218,7 @@ def multiplier_iterates(
     relaxed = _relax(energy, x, widths)
     allowed, iterations, stiffness, stiffening = x, 0, 1.0, 1.0
     for turn, rounds in enumerate(windows(first=1)):
-        if _is_due(turn) or stiffening > 1:
+        if is_due(turn) or stiffening > 1:
             preconditioner = structural(relaxed, x)
         before, stiffening = allowed, 1.0
         for _ in range(rounds):

@@ -15,13 +15,14 @@ from jaxinv.energy.conditionals import (
     likely_moves,
     pieces,
 )
+from jaxinv.energy.evaluation import gradient, value
 from jaxinv.energy.fitting import is_measured, least_squares
 from jaxinv.energy.terms import Energy, Term, is_bound, is_constraint
 from jaxinv.optimisation.common import feasible
 from jaxinv.optimisation.quasi_newton import quasi_newton_iterates
 from jaxinv.potentials import Potential
 from jaxinv.support.clock import Clock
-from jaxinv.support.precision import working_dtype
+from jaxinv.support.precision import placed, working_dtype
 
 _FITTING_STEPS = 20
 _MARGINS = 16.0 ** -np.arange(1, 5)
@@ -31,16 +32,13 @@ _PASSES = 2
 _PATTERN = np.array([0, *np.outer(2.0 ** -np.arange(-1, 6), [1, -1]).ravel()], np.float32)
 """The steps, in a piece's widths, of a search for the minimum that lies near its own."""
 
-value = jax.jit(Energy.value)
 _feasible = jax.jit(feasible)
 
 
-@jax.jit
-def _level_start(energy: Energy, level: Array, ripple: Array) -> tuple[Array, Array]:
-    lower, upper = energy.bounds()
-    margin = jnp.minimum(jnp.abs(level), (upper - lower) / 2) / 8
-    x = jnp.clip(level * (1 + ripple), lower + margin, upper - margin)
-    return x, jnp.where(jnp.isfinite(energy.gradient(x)).all(), energy.value(x), jnp.nan)
+def _level_start(energy: Energy, level: float, ripple: np.ndarray) -> Array:
+    lower, upper = jax.device_get(energy).bounds(np)
+    margin = np.minimum(abs(level), (upper - lower) / 2) / 8
+    return placed(np.clip(level * (1 + ripple), lower + margin, upper - margin))
 
 
 class _Trespass(Potential):
@@ -92,10 +90,11 @@ def default_start(energy: Energy) -> Array:
         ripple += np.random.default_rng(0).uniform(-0.1, 0.1, energy.shape)
         groups = [[0.1, 1.0, -0.1, -1.0], *groups]
     for group in groups:
-        values = [float(_level_start(energy, dtype.type(level), ripple)[1]) for level in group]
-        if np.isfinite(values).any():
-            level = group[int(np.argmin(np.where(np.isfinite(values), values, np.inf)))]
-            return _level_start(energy, dtype.type(level), ripple)[0]
+        values = np.array([value(energy, _level_start(energy, level, ripple)) for level in group])
+        for index in np.argsort(values, stable=True):
+            x = _level_start(energy, group[index], ripple)
+            if np.isfinite(values[index]) and np.isfinite(np.asarray(gradient(energy, x))).all():
+                return x
     if energy.linear and (x := _strictly_inside(energy)) is not None:
         return x
     raise ValueError(

@@ -48,6 +48,10 @@ class Basis(eqx.Module):
     def decode(self, coordinates: Array) -> Array:
         return coordinates / coordinates.size**0.5
 
+    def spread(self) -> Array | None:
+        """Each element's sd under white noise, for a basis that holds the gains itself."""
+        return None
+
 
 class PixelBasis(Basis):
     def coordinates(self, x: Array) -> Array:
@@ -109,6 +113,9 @@ class DenseBasis(Basis):
     @property
     def coordinate_shape(self) -> Shape:
         return (math.prod(self.shape),)
+
+    def spread(self) -> Array:
+        return jnp.linalg.norm(self.vectors, axis=1).reshape(self.shape) * len(self.vectors) ** 0.5
 
 
 class BlockBasis(Basis):

@@ -40,9 +40,8 @@ class Preconditioner(eqx.Module):
         """The sd of each element when w is white noise."""
         if isinstance(basis := self.basis, BlockBasis):
             return basis.layout.join(block.spread() for block in self.blocks())
-        if isinstance(basis, DenseBasis):
-            lengths = jnp.linalg.norm(basis.vectors, axis=1)
-            return self._scaled(lengths.reshape(basis.shape) * lengths.size**0.5)
+        if (own := basis.spread()) is not None:
+            return self._scaled(own)
         return self._scaled(jnp.sqrt(jnp.mean(self.gain**2)))
 
     def blocks(self) -> list["Preconditioner"]:

@@ -11,10 +11,9 @@ from jax import Array
 from jaxinv.energy.terms import Energy, Term, total
 from jaxinv.energy.widths import Precisions, is_even, precisions, uneven_scales, wall_precision
 from jaxinv.linalg.fourier import to_fourier
-from jaxinv.operators.algebra import Composition, Scaled, Sum, Transposed
-from jaxinv.operators.base import Operator
-from jaxinv.operators.general import parts_of
+from jaxinv.operators.algebra import has_structure
 from jaxinv.preconditioners.bases import Basis, BlockBasis, FourierBasis, floored, joined_spectrum
+from jaxinv.preconditioners.low_rank import informed_at, low_rank
 from jaxinv.preconditioners.preconditioner import Preconditioner, block_diagonal, from_factor
 from jaxinv.preconditioners.refitting import matrix_power
 from jaxinv.support.precision import working_dtype
@@ -82,12 +81,16 @@ def weighted_jacobian(term: Term, x: Array) -> Array:
     """Rows J with JᵀJ the term's typical Hessian; for a black box, the Hessian itself."""
     if term.potential.black_box:
         return jax.jacrev(term.gradient)(x).reshape(x.size, x.size)
+    wide = math.prod(term.operator.output_shape) <= x.size and not term.operator.linear
+    push = term.operator if wide else term.operator.derivative(x)
 
     def output(x: Array) -> Array:
-        weighted = jnp.sqrt(term.curvature) * term.operator(x)
+        weighted = jnp.sqrt(term.curvature) * push(x)
         return jnp.stack([weighted.real, weighted.imag]) if jnp.iscomplexobj(weighted) else weighted
 
-    return jax.jacfwd(output)(x).reshape(-1, x.size)
+    if wide:
+        return jax.jacrev(output)(x).reshape(-1, x.size)
+    return jax.vmap(output)(jnp.eye(x.size).reshape(-1, *x.shape)).reshape(x.size, -1).T
 
 
 def _dense(energy: Energy, x: Array, walls: bool) -> Preconditioner:
@@ -107,21 +110,12 @@ def _dense(energy: Energy, x: Array, walls: bool) -> Preconditioner:
     return from_factor(factor, energy.shape)
 
 
-def _has_structure(operator: Operator) -> bool:
-    """Whether a Fourier spectrum describes the operator well."""
-    inner = [part for part in parts_of(operator) if part is not operator]
-    if isinstance(operator, Composition | Scaled | Sum | Transposed):
-        return all(map(_has_structure, inner))
-    overrides = type(operator).gram_spectrum is not Operator.gram_spectrum
-    return operator.linear and (operator.has_fourier_majorant or overrides)
-
-
 def is_small(energy: Energy) -> bool:
     """Whether dense linear algebra is the better tool for this model."""
     outputs = max(math.prod(term.operator.output_shape) for term in energy.terms)
     blocks = (energy.conditional([name]) for name in energy.layout.names)
     largest = max(blocks, key=lambda block: block.size)
-    structured = all(_has_structure(term.operator) for term in largest.terms)
+    structured = all(has_structure(term.operator) for term in largest.terms)
     limit = _ALWAYS_DENSE if structured else _DENSE_WITHOUT_STRUCTURE
     return energy.size <= limit and outputs * energy.size <= _LARGEST_JACOBIAN
 
@@ -141,11 +135,17 @@ def _fourier(energy: Energy, x: Array, walls: bool) -> Preconditioner:
 
 def structural(energy: Energy, x: Array, *, walls: bool = False) -> Preconditioner:
     """Near x. With `walls`, it is for a sampler, whose draws a bound may squeeze."""
+    informed = informed_at(energy, x)
+    return without_rank(energy, x, walls=walls) if informed is None else low_rank(energy, informed)
+
+
+def without_rank(energy: Energy, x: Array, *, walls: bool = False) -> Preconditioner:
+    """`structural`, where the data are known to inform many directions."""
     if is_small(energy):
         return _dense(energy, x, walls)
     if energy.layout.single:
         return _fourier(energy, x, walls)
-    blocks = [structural(*block, walls=walls) for block in blocks_at(energy, x)]
+    blocks = [without_rank(*block, walls=walls) for block in blocks_at(energy, x)]
     return block_diagonal(blocks, energy.layout)
 
 

@@ -6,6 +6,7 @@ from jaxinv.priors.gaussian import Gaussian
 from jaxinv.priors.generalised import GeneralisedVariation
 from jaxinv.priors.learned import Learned, Photograph, learn
 from jaxinv.priors.markov import MarkovField
+from jaxinv.priors.matern import Matern
 from jaxinv.priors.penalties import L1, Cauchy, Smoothness, TotalVariation
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "GeneralisedVariation",
     "Learned",
     "MarkovField",
+    "Matern",
     "Network",
     "Photograph",
     "Positive",

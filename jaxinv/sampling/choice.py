@@ -12,18 +12,22 @@ from jax import Array
 from jaxinv.energy.terms import Energy, is_bound, is_constraint
 from jaxinv.energy.widths import signs
 from jaxinv.expressions.algebra import is_symbolic
+from jaxinv.preconditioners.low_rank import has_few_data, informed_at, may_have_low_rank
 from jaxinv.preconditioners.preconditioner import Preconditioner
-from jaxinv.preconditioners.structural import conditioning, is_small, structural
+from jaxinv.preconditioners.structural import conditioning, is_small, without_rank
 from jaxinv.sampling import local, rotated, spectral, tiles
 from jaxinv.sampling.hmc import Hamiltonian
 from jaxinv.sampling.jumps import has_jumps
 from jaxinv.sampling.kernel import Kernel, Steadiness
+from jaxinv.sampling.low_rank import LowRank
 
 Names = tuple[str, ...]
 
 _TIGHT = 0.85
 """Taking turns at this correlation costs six times the draws; a joint kernel, about as much."""
 _ALTERNATIONS, _SOLVER_STEPS = 8, 12
+_MILD = 10.0
+"""Directions that the data hold only so much more firmly than the priors cost a few steps."""
 
 
 def steadiness(symbolic: Energy, names: Sequence[str]) -> Steadiness:
@@ -32,6 +36,7 @@ def steadiness(symbolic: Energy, names: Sequence[str]) -> Steadiness:
     return Steadiness(
         tuple(term.replace(offset=None).rigid for term in terms),
         tuple(not is_symbolic(term.offset) and set(term.variables) <= set(names) for term in terms),
+        not is_symbolic(terms),
     )
 
 
@@ -89,7 +94,7 @@ def _correlation(energy: Energy, blockwise: Preconditioner, masks: Array) -> Arr
 
 
 def _clusters(energy: Energy, centre: Array) -> list[Names]:
-    names, blockwise = energy.layout.names, structural(energy, centre)
+    names, blockwise = energy.layout.names, without_rank(energy, centre)
     tight = np.zeros((len(names),) * 2, bool)
     for pair in itertools.combinations(range(len(names)), 2):
         shared = energy.touching([names[pair[0]]]).touching([names[pair[1]]])
@@ -112,6 +117,9 @@ def plan(
         return choose_kernel(typical.conditional(names), steadiness(symbolic, names), method)
 
     names = typical.layout.names
+    admitted = method != "local" and may_have_low_rank(typical)
+    if admitted and (has_few_data(typical) or informed_at(typical, centre, _MILD)):
+        return [(names, LowRank)]
     whole = kernel_of(names)
     if whole is not Hamiltonian or method != "auto" or len(names) == 1 or is_small(typical):
         return [(names, whole)]

@@ -22,7 +22,7 @@ from jaxinv.sampling.gibbs import Gibbs, built
 from jaxinv.sampling.run import Goal, Run
 from jaxinv.sampling.starts import dispersed, find_modes
 from jaxinv.sampling.streaming import histogram_layout
-from jaxinv.sampling.transport import can_transport
+from jaxinv.sampling.transport import transport_maker
 from jaxinv.sampling.warmup import WarmUp
 from jaxinv.statistics.summaries import Summary
 from jaxinv.support.clock import Clock
@@ -116,9 +116,9 @@ def _ensemble(
     kinds = choice.plan(symbolic, typical, centre, request.method)
     moves = None
     if count:
-        carries = can_transport(typical)
+        make = transport_maker(typical, count)
         moves = parameter_tuning.untuned(
-            jax.tree.map(placed, model.parameters), symbolic, centre, carries
+            jax.tree.map(placed, model.parameters), symbolic, centre, make
         )
     blocks = tuple(names for names, _ in kinds)
     gibbs = Gibbs(symbolic, built(kinds, symbolic, typical, centre), blocks, moves)
@@ -155,8 +155,8 @@ class _Sampling:
         saved = store.load() if store else None
         if model.parameters.size:
             parameters, energy = jax.tree.map(placed, model.parameters), _strict(model.energy)
-            carries = can_transport(model.typical)
-            in_background(parameter_tuning.compile_ahead, parameters, energy, starts[0], carries)
+            make = transport_maker(model.typical, parameters.size)
+            in_background(parameter_tuning.compile_ahead, parameters, energy, starts[0], make)
         if saved is None:
             with clock.share(_SEARCH_SHARE):
                 model, modes = _search(model, starts, request.chains, rng, clock)

@@ -19,7 +19,7 @@ from jaxinv.potentials import squared_modulus
 from jaxinv.preconditioners.bases import FourierBasis
 from jaxinv.preconditioners.preconditioner import Preconditioner
 from jaxinv.preconditioners.refitting import refitted
-from jaxinv.preconditioners.structural import structural, with_scales
+from jaxinv.preconditioners.structural import with_scales, without_rank
 from jaxinv.sampling.kernel import Info, Kernel, Steadiness, jittered_steps, retuned
 from jaxinv.support.hashing import hashed_uniform, nth_seeds
 from jaxinv.support.precision import placed
@@ -58,14 +58,18 @@ class Hamiltonian(Kernel):
             and jax.eval_shape(Term.curvature.fget, term).ndim == 0  # type: ignore[attr-defined]
             for term in energy.terms
         )
-        mass = with_scales(structural(energy, centre, walls=True), uneven, energy, centre)
+        mass = with_scales(without_rank(energy, centre, walls=True), uneven, energy, centre)
+        return cls(*cls._settings(energy, centre, mass))
+
+    @classmethod
+    def _settings(cls, energy: Energy, centre: Array, mass: Preconditioner) -> tuple:
         smooth = all(term.potential.smooth for term in energy.without(is_bound).terms)
         tested = cls._tested_together(energy)
         step_size = min(tested**-0.25 if smooth else 1.8 * tested ** (-1 / 3), 0.5)
         step_size, length, allowance = map(placed, (step_size, 1.5, 0.0))
         bounds, walls, speeds = _prepared(energy, centre, mass)
         target = 0.85 if energy.size <= _FEW_ELEMENTS else cls.usual_target
-        return cls(length, centre, bounds, walls, mass, speeds, step_size, allowance, target)
+        return length, centre, bounds, walls, mass, speeds, step_size, allowance, target
 
     @staticmethod
     def _tested_together(energy: Energy) -> int:
@@ -86,6 +90,9 @@ class Hamiltonian(Kernel):
     def position(self, state: Array) -> Array:
         x = self.centre + self._offset(state)
         return x if self.bounds is None else jnp.clip(x, *self.bounds)
+
+    def _widths(self, step_size: Array) -> list[Array]:
+        return list(_ROUNDING_STEPS * step_size * self.speeds)
 
     def _gradient(self, energy: Energy, widths: list[Array], state: Array) -> Array:
         offset = self._offset(state)
@@ -111,8 +118,8 @@ class Hamiltonian(Kernel):
                 slope = mass.gain * (slope + curvature * mass.basis.coordinates(start))
             curvature *= mass.gain**2
         widths = [
-            _ROUNDING_STEPS * step_size * speed
-            for term, speed in zip(energy.terms, self.speeds, strict=True)
+            width
+            for term, width in zip(energy.terms, self._widths(step_size), strict=True)
             if any(term is kept for kept in rest.terms)
         ]
 
@@ -167,8 +174,7 @@ class Hamiltonian(Kernel):
         return jnp.where(accepted, proposal, state), Info(acceptance.mean(), diverged)
 
     def observe(self, state: Array, energy: Energy) -> tuple[Array, ...]:
-        widths = list(_ROUNDING_STEPS * self.step_size * self.speeds)
-        return state, self._gradient(self._centred(energy), widths, state)
+        return state, self._gradient(self._centred(energy), self._widths(self.step_size), state)
 
     def paced(self, acceptance: float | None, agility: float, forgiving: float) -> Self:
         push = 0 if acceptance is None else acceptance - self.target

@@ -33,6 +33,9 @@ class Kernel(eqx.Module):
     """The correlation between successive draws at which the sampler is most efficient."""
     shortest_window: ClassVar[int] = 8
     """The fewest transitions from which warm-up can learn."""
+    most_windows: ClassVar[int] = 14
+    observed_draws: ClassVar[int] = 2**31
+    """The most that `refitted` has a use for."""
 
     length: Array
     """The mean length of a trajectory, in the kernel's own units."""
@@ -91,6 +94,8 @@ class Steadiness(NamedTuple):
     hessians: tuple[bool, ...]
     """All but the offset, and one factor of the scale."""
     offsets: tuple[bool, ...]
+    wholly: bool
+    """Whether no parameter enters any of them."""
 
 
 def retuned[Module: eqx.Module](module: Module, **changes: Any) -> Module:

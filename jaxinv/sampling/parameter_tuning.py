@@ -23,7 +23,15 @@ from jaxinv.sampling.parameters import (
     energy_along,
     moving_terms,
 )
-from jaxinv.sampling.transport import FEW, LARGE, LinearTransport, Transport, untuned_transport
+from jaxinv.sampling.transport import (
+    FEW,
+    LARGE,
+    LinearTransport,
+    LowRankTransport,
+    Transport,
+    diagonal_transport,
+    low_rank_transport,
+)
 from jaxinv.support.precision import placed
 
 _FLATTEST = 1.0
@@ -124,15 +132,17 @@ def turns(kernel: ParameterKernel, size: int) -> int:
 
 
 def untuned(
-    parameters: Parameters, symbolic: Energy, mean: Array, carries: bool
+    parameters: Parameters, symbolic: Energy, mean: Array, make: Callable | None
 ) -> ParameterKernel:
     """A kernel of the right structure, which takes no turn until it is `tuned`."""
     count = parameters.size
     t, transport = np.zeros(count, mean.dtype), None
-    if carries:
+    if make is low_rank_transport:  # its shape depends on the values
+        transport = make(symbolic, parameters, t, mean)
+    elif make:
 
         def made() -> Transport:
-            transport = untuned_transport(symbolic, parameters, t, mean)
+            transport = make(symbolic, parameters, t, mean)
             linear = isinstance(transport, LinearTransport)
             return transport.mixed(np.eye(count, 3 * count)) if linear else transport
 
@@ -142,10 +152,12 @@ def untuned(
     return jax.tree.map(placed, ParameterKernel(parameters, transport, *settings))  # type: ignore[arg-type]
 
 
-def compile_ahead(parameters: Parameters, symbolic: Energy, x: Array, carries: bool) -> None:
+def compile_ahead(
+    parameters: Parameters, symbolic: Energy, x: Array, make: Callable | None
+) -> None:
     """Calls what `tuned` will, so that another core can compile it during the search."""
     t = np.zeros(parameters.size, x.dtype)
-    transport = untuned_transport(symbolic, parameters, t, x) if carries else None
+    transport = make(symbolic, parameters, t, x) if make else None
     place = np.pad(t, (0, 0 if transport is None else len(transport.anchor)))
     _gradient(symbolic, parameters, transport, x, place)
 
@@ -157,7 +169,8 @@ def tuned(
     draws = list(zip(xs, ts, strict=False))
     parameters, count = old.parameters, old.parameters.size
     anchor = np.mean([t for _, t in draws], 0)
-    transport = old.transport and untuned_transport(symbolic, parameters, anchor, mean)
+    make = low_rank_transport if isinstance(old.transport, LowRankTransport) else diagonal_transport
+    transport = old.transport and make(symbolic, parameters, anchor, mean)
     gradient = functools.partial(_gradient, symbolic, parameters, transport)
     fields = 0 if transport is None else len(transport.anchor)
     precisions = np.linalg.inv([f @ f.T for f in np.asarray(old.factors, float)])

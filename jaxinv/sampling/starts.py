@@ -8,10 +8,13 @@ import numpy as np
 import scipy.ndimage
 from jax import Array
 
+from jaxinv.energy.evaluation import value
+from jaxinv.energy.linearisation import BATCH
 from jaxinv.energy.terms import Energy
 from jaxinv.energy.widths import precisions
 from jaxinv.optimisation.driver import rough_minimum
-from jaxinv.optimisation.starts import natural_starts, value
+from jaxinv.optimisation.starts import natural_starts
+from jaxinv.preconditioners.low_rank import has_exact_root, prior_draws
 from jaxinv.preconditioners.preconditioner import Preconditioner
 from jaxinv.preconditioners.structural import structural
 from jaxinv.support.clock import Clock
@@ -56,9 +59,13 @@ def _scattered(energy: Energy, mode: Array, rng: np.random.Generator) -> list[np
     origin, small = np.asarray(mode), energy.size <= _SEARCHED_WIDELY
     if energy.linear and not small:  # its modes are by the data or by the priors
         return []
-    unit = np.abs(origin).max() / 4 if energy.linear else np.maximum(np.abs(origin), 1)
     reaches = _REACHES if small else _REACHES[1:2]
-    steps = [reach * unit * rng.standard_normal(energy.shape) for reach in reaches]
+    if has_exact_root(energy):  # a smooth field's modes look like its prior's draws
+        draws = prior_draws(energy, rng.standard_normal((energy.size, BATCH), origin.dtype))
+        steps = list(np.reshape(draws, (BATCH, *origin.shape))[: len(reaches)])
+    else:
+        unit = np.abs(origin).max() / 4 if energy.linear else np.maximum(np.abs(origin), 1)
+        steps = [reach * unit * rng.standard_normal(energy.shape) for reach in reaches]
     steps = [-2 * origin, *steps, *(-step for step in steps)]
     return [_allowed(energy, origin, step.astype(origin.dtype)) for step in steps]
 

@@ -17,6 +17,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxinv.energy.fitting import is_measured
+from jaxinv.energy.linearisation import firmness
 from jaxinv.energy.parameters import Parameters
 from jaxinv.energy.terms import Energy, is_bound, is_constraint, total
 from jaxinv.energy.walls import SOFTNESS, SoftWalls
@@ -30,6 +32,13 @@ from jaxinv.preconditioners.bases import (
     floored,
     joined_spectrum,
 )
+from jaxinv.preconditioners.low_rank import (
+    Informed,
+    LowRankBasis,
+    has_few_data,
+    informed_at,
+    may_have_low_rank,
+)
 
 FEW = 8
 """Up to so many parameters, each gets fields of its own, whose gains are tuned."""
@@ -38,6 +47,7 @@ LARGE = 4096
 one linear map to suit all their values."""
 _ROUNDING = 3.0
 """The width of a kink, as the posterior mean feels it."""
+_NUDGE = 0.02
 
 
 Carrier = Callable[[Array], tuple[Array, Array]]
@@ -45,6 +55,47 @@ Carrier = Callable[[Array], tuple[Array, Array]]
 
 
 class Transport(eqx.Module):
+    anchor: Array
+    """The t for which it was made."""
+
+    @abc.abstractmethod
+    def from_point(self, energy_at: Callable[[Array], Energy], x: Array, t: Array) -> Carrier: ...
+
+
+class LowRankTransport(Transport):
+    """Through the white coordinates of the model, linearised at `centre`.
+
+    In a linear Gaussian model, the parameters then move as if x were integrated out.
+    """
+
+    centre: Array
+    informed: Informed
+    pull: Array
+    """The likelihoods' gradient at the centre, over the square of their firmness."""
+    slopes: Array
+    """Of `pull`, for each parameter."""
+
+    def _frame(self, energy_at: Callable, t: Array) -> tuple[LowRankBasis, Array]:
+        """And the white coordinates of the centre, about the mean."""
+        basis = LowRankBasis.of(energy := energy_at(t), self.informed)
+        pull = self.pull + _combined(t - self.anchor, self.slopes)
+        pull *= firmness(energy.only(is_measured)) ** 2
+        return basis, basis.of_gradient(pull + energy.without(is_measured).gradient(self.centre))
+
+    def from_point(self, energy_at: Callable[[Array], Energy], x: Array, t: Array) -> Carrier:
+        basis, shift = self._frame(energy_at, t)
+        white = basis.coordinates(x - self.centre)
+        origin = basis.point(white)
+
+        def carried(change: Array) -> tuple[Array, Array]:
+            later, own = self._frame(energy_at, t + change)
+            step = later.point(white + (shift - own)) - origin
+            return step, jnp.sum(basis.log_volumes() - later.log_volumes())
+
+        return carried
+
+
+class DiagonalTransport(Transport):
     """x(t) = centre + exp(logs(t)) z + shift(t), where `logs` are diagonal in `basis`.
 
     Under bounds it acts on what the walls map to x. Both functions are 0 at the `anchor`.
@@ -53,7 +104,6 @@ class Transport(eqx.Module):
     basis: Basis
     centre: Array
     walls: SoftWalls | None
-    anchor: Array
 
     @abc.abstractmethod
     def _fields_from(self, energy_at: Callable, t: Array) -> tuple[Array, Callable]:
@@ -75,7 +125,7 @@ class Transport(eqx.Module):
         return carried
 
 
-class LinearTransport(Transport):
+class LinearTransport(DiagonalTransport):
     """With one field of each kind for each of a few parameters."""
 
     rates: Array
@@ -95,10 +145,10 @@ class LinearTransport(Transport):
             jax.vmap(_combined, (0, None))(gains, a) for a in (self.rates, self.shifts, self.traces)
         )
         anchor = self.anchor[: len(gains)]
-        return LinearTransport(self.basis, self.centre, self.walls, anchor, *fields)
+        return LinearTransport(anchor, self.basis, self.centre, self.walls, *fields)
 
 
-class WienerTransport(Transport):
+class WienerTransport(DiagonalTransport):
     """The stand-in is made anew at each t: for a whole PSF, or an operator that varies widely."""
 
     mean: Array
@@ -127,12 +177,15 @@ def _combined(amounts: Array, fields: Array) -> Array:
     return total(amount * field for amount, field in zip(amounts, fields, strict=True))
 
 
-def can_transport(energy: Energy) -> bool:
-    """Not past walls other than a box with room in it: nearly every move would cross one."""
-    rest = energy.without(is_bound)
-    confined = rest.only(is_constraint).terms or (rest.extended_valued and not energy.bounded)
-    pinned = energy.bounded and np.equal(*jax.device_get(energy).bounds(np)).any()
-    return not (confined or pinned)
+def transport_maker(typical: Energy, parameters: int) -> Callable[..., Transport] | None:
+    """None with walls other than a box with room in it: nearly every move would cross one."""
+    rest = typical.without(is_bound)
+    confined = rest.only(is_constraint).terms or (rest.extended_valued and not typical.bounded)
+    pinned = typical.bounded and np.equal(*jax.device_get(typical).bounds(np)).any()
+    if confined or pinned:
+        return None
+    ranked = not typical.bounded and parameters <= FEW and may_have_low_rank(typical)
+    return low_rank_transport if ranked and has_few_data(typical) else diagonal_transport
 
 
 def _basis(block: Energy) -> Basis:
@@ -189,7 +242,9 @@ def _walls(
 
 
 @jax.jit
-def untuned_transport(symbolic: Energy, parameters: Parameters, t: Array, mean: Array) -> Transport:
+def diagonal_transport(
+    symbolic: Energy, parameters: Parameters, t: Array, mean: Array
+) -> Transport:
     """Each of a few parameters gets three fields, one kind after the other, to be `mixed`.
 
     They are the stand-in's change of shape, its change of place, and its change of shape applied
@@ -201,7 +256,7 @@ def untuned_transport(symbolic: Energy, parameters: Parameters, t: Array, mean: 
     if bends or parameters.size > FEW:
         spectrum, gradient = _stand_in(typical, mean, basis)
         walls, centre, damping = _walls(typical, mean, basis, spectrum)
-        return WienerTransport(basis, centre, walls, t, mean, gradient, jnp.asarray(damping, float))
+        return WienerTransport(t, basis, centre, walls, mean, gradient, jnp.asarray(damping, float))
 
     def stand_in(t: Array) -> tuple[tuple[Array, Array], Array]:
         spectrum, gradient = _stand_in(symbolic.given(parameters.values(t)), mean, basis)
@@ -217,4 +272,26 @@ def untuned_transport(symbolic: Energy, parameters: Parameters, t: Array, mean: 
     shifts = jnp.concatenate([jnp.zeros_like(shifts), shifts, own])
     rates = jnp.concatenate([rates, jnp.zeros_like(rates), jnp.zeros_like(rates)])
     traces = jax.vmap(lambda rate: jnp.sum(_multiplicities(basis) * rate))(rates)
-    return LinearTransport(basis, centre, walls, jnp.tile(t, 3), rates, shifts, traces)
+    return LinearTransport(jnp.tile(t, 3), basis, centre, walls, rates, shifts, traces)
+
+
+@jax.jit
+def given_at(symbolic: Energy, parameters: Parameters, t: Array) -> Energy:
+    return symbolic.given(parameters.values(t))
+
+
+@jax.jit
+def _pulls(symbolic: Energy, parameters: Parameters, t: Array, x: Array) -> tuple[Array, Array]:
+    def pull(t: Array) -> Array:
+        measured = given_at(symbolic, parameters, t).only(is_measured)
+        return measured.gradient(x) / firmness(measured) ** 2
+
+    # Differences, since a user's solver may have no second derivative.
+    pulls = jax.lax.map(pull, t + _NUDGE * jnp.eye(len(t) + 1, len(t), -1))
+    return pulls[0], (pulls[1:] - pulls[0]) / _NUDGE
+
+
+def low_rank_transport(symbolic: Energy, parameters: Parameters, t: Any, mean: Array) -> Transport:
+    informed = informed_at(given_at(symbolic, parameters, t), mean)
+    assert informed is not None
+    return LowRankTransport(jnp.asarray(t), mean, informed, *_pulls(symbolic, parameters, t, mean))

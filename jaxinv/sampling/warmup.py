@@ -14,15 +14,14 @@ import numpy as np
 from jax import Array
 
 from jaxinv.energy.layout import Layout
-from jaxinv.energy.terms import Energy
 from jaxinv.sampling import chains, parameter_tuning
 from jaxinv.sampling.chains import Group, jitter
 from jaxinv.sampling.ensemble import Ensemble
 from jaxinv.sampling.gibbs import Gibbs, built
 from jaxinv.sampling.kernel import retuned
+from jaxinv.sampling.transport import given_at
 from jaxinv.support.clock import Clock
 
-_MOST_WINDOWS = 14
 _WATCHED = 8192
 """How many elements of each block, at most, the trajectory length is judged on."""
 _REMEMBERED = 2**22
@@ -64,12 +63,6 @@ def _glimpse(shared: tuple[Gibbs, dict[str, Array]], group: Group) -> _Window:
     watched = {name: blocks[name].reshape(count, -1)[:, places[name]] for name in places}
     t = jnp.zeros((count, 0)) if parameters is None else parameters.t
     return _Window(watched, t, group.tallies)  # type: ignore[arg-type]
-
-
-@jax.jit
-def _at(gibbs: Gibbs, t: Array) -> Energy:
-    assert gibbs.parameter_kernel is not None
-    return gibbs.energy.given(gibbs.parameter_kernel.parameters.values(t))
 
 
 @jax.jit(static_argnums=(0, 3))
@@ -191,7 +184,8 @@ class WarmUp:
         ensemble.advance(1)
         self.window = jax.tree.map(lambda *rows: np.concatenate(rows), self.window, self._look())
         depth = max(_REMEMBERED // (ensemble.size * ensemble.chains), 3 - (ensemble.size > 2**21))
-        depth = min(depth, turns)
+        wanted = max(kernel.observed_draws for kernel in ensemble.gibbs.kernels)
+        depth = min(depth, turns, -(-wanted // ensemble.chains))
         spacing, left = max(turns // (2 * depth), 1), turns - 1 - turn
         if left % spacing == 0 and left < depth * spacing and not self.plan.descents:
             self.observations.append(ensemble.by_chain(chains.observe))
@@ -222,7 +216,8 @@ class WarmUp:
         ensemble.gibbs = gibbs = retuned(gibbs, parameter_kernel=kernel)
         if rebuild_for is not None:
             kinds = list(zip(gibbs.blocks, map(type, gibbs.kernels), strict=True))
-            kernels = built(kinds, gibbs.energy, _at(gibbs, rebuild_for), mean)
+            typical = given_at(gibbs.energy, kernel.parameters, rebuild_for)
+            kernels = built(kinds, gibbs.energy, typical, mean)
             ensemble.hand_over(gibbs.with_kernels(kernels))
             self.plan = self.plan._replace(built_for=rebuild_for)
 
@@ -289,11 +284,12 @@ class WarmUp:
         ]
         ensemble.gibbs = gibbs.with_kernels(kernels)
         fewest = 5 if ensemble.size <= 1024 else 3
-        if (still and plan.number >= fewest) or plan.number == _MOST_WINDOWS:
+        most = max(kernel.most_windows for kernel in kernels)
+        if (still and plan.number >= fewest) or plan.number == most:
             return True
         t = window.t[plan.turns // 2 :].mean((0, 1))
         # Late windows rebuild nothing, or the run could begin with an untuned kernel.
-        stale = self._is_stale(t) and plan.number < _MOST_WINDOWS - 2
+        stale = self._is_stale(t) and plan.number < most - 2
         if not stale:
             seen = (
                 zip(*self.observations, strict=True) if self.observations else [()] * len(kernels)

@@ -1,0 +1,100 @@
+"""Gauss–Newton with conjugate gradients, for a sum of squares of nonlinear maps."""
+
+import itertools
+import math
+from collections.abc import Iterator
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxinv.energy import evaluation
+from jaxinv.energy.fitting import is_measured
+from jaxinv.energy.linearisation import linearised, of_rows
+from jaxinv.energy.terms import Energy
+from jaxinv.optimisation.common import Iterate, is_due
+from jaxinv.preconditioners.low_rank import has_few_data, informed_at, low_rank
+from jaxinv.preconditioners.preconditioner import Preconditioner
+from jaxinv.preconditioners.structural import is_small, without_rank
+
+_MOST_SOLVER_STEPS = 100
+_LOOSEST, _TIGHTEST = 0.3, 0.01
+"""The relative residual of a solve, far from the minimum and near it (Eisenstat and Walker)."""
+_TRIALS = 24
+_SUFFICIENT = 0.1
+"""The share of the fall that the slope promises, which a step must achieve."""
+
+
+def is_least_squares(energy: Energy) -> bool:
+    return not energy.linear and all(term.potential.quadratic for term in energy.terms)
+
+
+@jax.jit
+def _newton_step(
+    energy: Energy,
+    preconditioner: Preconditioner,
+    rows: Array | None,
+    x: Array,
+    gradient: Array,
+    tolerance: float,
+) -> tuple[Array, Array]:
+    """And U's slope along it. `rows` are the likelihoods' whole Jacobian, if that is at hand."""
+    if rows is not None:
+        energy = energy.with_terms([*energy.without(is_measured).terms, of_rows(rows, energy)])
+    squares, basis = energy.with_terms(linearised(t, x) for t in energy.terms), preconditioner.basis
+
+    def pulled(gradient: Array) -> Array:
+        return basis.decode(preconditioner.pull(gradient))
+
+    def pushed(latent: Array) -> Array:
+        return preconditioner.push(basis.encode(latent))
+
+    right = -pulled(gradient)
+    latent, _ = jax.scipy.sparse.linalg.cg(
+        lambda v: pulled(squares.gauss_newton_product(pushed(v))),
+        right,
+        tol=tolerance,
+        maxiter=_MOST_SOLVER_STEPS,
+    )
+    return pushed(latent), -jnp.sum(latent * right)
+
+
+def _backtracked(energy: Energy, x: Array, step: np.ndarray, slope: float) -> tuple[float, float]:
+    """A multiple of `step` that lowers U enough, or 0; and the change in U."""
+    length = 1.0
+    for _ in range(_TRIALS):
+        change = float(evaluation.change(energy, x, length * step))
+        if change <= _SUFFICIENT * length * slope:
+            return length, change
+        best = slope * length / 2 / (slope * length - change)  # of the parabola through both
+        length *= min(max(best, 0.2), 0.5) if math.isfinite(best) else 0.1
+    return 0, 0
+
+
+def gauss_newton_iterates(energy: Energy, x: Array) -> Iterator[Iterate]:
+    """They end where no step helps."""
+    tolerance, first, informed, exact = _LOOSEST, None, None, False
+    for turn in itertools.count(1):
+        if exact or is_due(turn) or (not informed and is_small(energy)):
+            informed = informed_at(energy, x) if turn == 1 or informed else None
+            exact = informed is not None and has_few_data(energy)
+            preconditioner = low_rank(energy, informed) if informed else without_rank(energy, x)
+        rows = informed.rows if informed and exact else None
+        step, slope = _newton_step(
+            energy,
+            preconditioner,
+            rows,
+            x,
+            evaluation.gradient(energy, x),
+            _TIGHTEST if exact else tolerance,
+        )
+        step, slope = np.asarray(step), float(slope)
+        length, change = _backtracked(energy, x, step, slope) if slope < 0 else (0, 0)
+        if length:
+            x = jax.device_put(np.asarray(x) + length * step)
+        yield Iterate(x, turn, abs(slope) / 2 + abs(change))
+        if not length:
+            return
+        first = first or slope
+        tolerance = min(max((slope / first) ** 0.25, _TIGHTEST), _LOOSEST)

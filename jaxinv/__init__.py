@@ -18,7 +18,10 @@ if TYPE_CHECKING:
         testing,
     )
     from jaxinv.energy.terms import Term
-    from jaxinv.estimators import cm_estimate, map_estimate
+    from jaxinv.estimators.comparison import Comparison, compare
+    from jaxinv.estimators.laplace import laplace_estimate
+    from jaxinv.estimators.mean import cm_estimate
+    from jaxinv.estimators.mode import map_estimate
     from jaxinv.expressions.algebra import Variable, apply
     from jaxinv.expressions.unknown import Unknown
     from jaxinv.model.posterior import Posterior
@@ -31,6 +34,7 @@ __version__ = "0.3.0"
 # Names load on first use, so that the command line's help needs no JAX.
 _HOMES = {
     "CMEstimate": "results.estimates",
+    "Comparison": "estimators.comparison",
     "ConvergenceWarning": "statistics.summaries",
     "MAPEstimate": "results.estimates",
     "MisfitWarning": "results.estimates",
@@ -39,12 +43,15 @@ _HOMES = {
     "Unknown": "expressions.unknown",
     "Variable": "expressions.algebra",
     "apply": "expressions.algebra",
-    "cm_estimate": "estimators",
+    "cm_estimate": "estimators.mean",
+    "compare": "estimators.comparison",
+    "laplace_estimate": "estimators.laplace",
     "load": "results.loading",
-    "map_estimate": "estimators",
+    "map_estimate": "estimators.mode",
 }
 __all__ = [
     "CMEstimate",
+    "Comparison",
     "ConvergenceWarning",
     "MAPEstimate",
     "MisfitWarning",
@@ -55,8 +62,10 @@ __all__ = [
     "apply",
     "bayesnet",
     "cm_estimate",
+    "compare",
     "decisions",
     "gaussian",
+    "laplace_estimate",
     "likelihoods",
     "load",
     "map_estimate",

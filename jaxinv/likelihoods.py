@@ -5,6 +5,8 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+import scipy.special
 from jax import Array
 
 from jaxinv import potentials
@@ -61,6 +63,21 @@ class Gaussian(Measurement):
     def normalisers(self, shape: Shape) -> tuple[Term, ...]:
         return self._scale_normaliser(self.sd)
 
+    def log_normaliser(self) -> Any:
+        if self.covariance is not None:
+            raise ValueError("Under a `covariance`, one datum has no density of its own.")
+        return (1 + self.operator.complex_output) * (np.log(self.sd) + np.log(2 * np.pi) / 2)
+
+    def total_log_normaliser(self) -> float:
+        if self.covariance is None:
+            return super().total_log_normaliser()
+        if (log_determinant := self.covariance.log_determinant) is None:
+            raise ValueError(
+                "The evidence needs the determinant of `covariance`: give it as a matrix."
+            )
+        parts = 1 + self.operator.complex_output
+        return float(self.count * np.log(2 * np.pi) + parts * float(log_determinant)) / 2
+
     def _draw(self, key: Array, output: Array) -> Array:
         expected = output + self.mean
         if self.covariance is not None:
@@ -95,6 +112,9 @@ class Laplace(_Robust):
     def terms(self, shape: Shape) -> tuple[Term, ...]:
         return self._terms(potentials.Absolute())
 
+    def log_normaliser(self) -> Any:
+        return np.log(2 * self.scale)
+
     def _draw(self, key: Array, output: Array) -> Array:
         return output + self.scale * jax.random.laplace(key, self.data.shape)
 
@@ -117,6 +137,9 @@ class StudentT(_Robust):
     def terms(self, shape: Shape) -> tuple[Term, ...]:
         return self._terms(potentials.Student(self.df))
 
+    def log_normaliser(self) -> Any:
+        return np.log(self.scale * self.df**0.5) + scipy.special.betaln(0.5, self.df / 2)
+
     def normalisers(self, shape: Shape) -> tuple[Term, ...]:
         if not is_expression(self.df):
             return super().normalisers(shape)
@@ -136,6 +159,9 @@ class _Counting(Measurement):
         as_nonnegative(self.data, "counts", exact=True)
         if A.complex_output:
             raise TypeError("`A` gives complex values, which cannot be rates of counts.")
+
+    def log_normaliser(self) -> Any:
+        return scipy.special.gammaln(self.data + 1)
 
     @staticmethod
     def _counted(key: Array, rate: Array) -> Array:

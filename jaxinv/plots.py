@@ -258,16 +258,20 @@ def mixing(summaries: Mapping[str, Summary], converged: bool) -> Figure:
     return figure
 
 
+def _show_scores(axes: Axes, title: str, scores: np.ndarray) -> None:
+    title, shown = _flattened(title, scores)
+    shown = shown.sum(-1) / math.sqrt(3) if _is_rgb(shown) else shown
+    reach = max(3, *np.abs(_limits(shown)))
+    _show(axes, title, shown, (-reach, reach), "RdBu_r")
+    if shown.ndim == 1:
+        axes.set_ylabel("standard deviations")
+
+
 def residuals(at_mean: np.ndarray, at_draw: np.ndarray | None, converged: bool) -> Figure:
     """Standardised residuals: where the mean misfits, and whether a draw's look like the noise."""
     figure, grid = _figure_of(converged, 1 if at_draw is None else 2)
     left, right = grid[0], grid[-1]
-    title, shown = _flattened("Residuals of the mean", at_mean)
-    shown = shown.sum(-1) / math.sqrt(3) if _is_rgb(shown) else shown
-    reach = max(3, *np.abs(_limits(shown)))
-    _show(left, title, shown, (-reach, reach), "RdBu_r")
-    if shown.ndim == 1:
-        left.set_ylabel("standardised residual")
+    _show_scores(left, "Residuals of the mean", at_mean)
     if at_draw is None:
         return figure
     values = at_draw[np.isfinite(at_draw)]
@@ -278,4 +282,27 @@ def residuals(at_mean: np.ndarray, at_draw: np.ndarray | None, converged: bool) 
     right.plot(z, np.exp(-(z**2) / 2) / math.sqrt(2 * math.pi), "k", label="expected")
     right.set(title="Residuals of one draw", xlabel="standardised residual", ylabel="density")
     right.legend()
+    return figure
+
+
+def coverage(levels: np.ndarray, shares: Sequence, scores: np.ndarray, converged: bool) -> Figure:
+    figure, (left, right) = _figure_of(converged, 2)
+    left.plot([0, 100], [0, 100], "k", linewidth=0.8, label="calibrated")
+    left.plot(100 * levels, np.multiply(100, shares), "o-", markersize=3, label="found")
+    left.set(title="Coverage", xlabel="level of the intervals, %", ylabel="elements held, %")
+    left.legend()
+    _show_scores(right, "(truth − mean) / std", scores)
+    return figure
+
+
+def comparison(names: Sequence[str], differences: np.ndarray, errors: np.ndarray) -> Figure:
+    figure = plt.figure(
+        figsize=(6.5, 1.4 + 0.4 * len(names)), layout="constrained", FigureClass=_Figure
+    )
+    axes, rows = figure.add_subplot(), np.arange(len(names))
+    axes.axvline(0, color="0.7", linewidth=0.8)
+    axes.errorbar(differences, rows, xerr=2 * errors, fmt="o", capsize=3)
+    axes.set_yticks(rows, names, parse_math=False)
+    axes.set(ylim=(len(names) - 0.5, -0.5), title="Prediction of held-out data")
+    axes.set_xlabel("log predictive density less the best model's, ± 2 paired errors")
     return figure

@@ -92,7 +92,7 @@ def far_apart(shape: Shape, spacing: tuple[float, ...], steps: int) -> np.ndarra
 def coarse_to_fine(shape: Shape, spacing: tuple[float, ...]) -> tuple[Ordering, np.ndarray]:
     """And the jumps as offsets, shaped (kinds, neighbours, axes)."""
     size = math.prod(shape)
-    width = int(np.clip(size // 128, *_BATCH))
+    width = int(np.clip(size // 64, *_BATCH))
     elements, kinds = np.arange(size).reshape(shape), np.zeros(shape, int)
     offsets = [np.zeros((1, _NEIGHBOURS[len(shape)], len(shape)), int)]
     passes = [np.zeros(1, int)]

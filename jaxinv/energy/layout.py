@@ -59,6 +59,15 @@ class Layout:
         pairs = zip(blocks, self.shapes, strict=True)
         return xp.concatenate([xp.broadcast_to(block, shape).ravel() for block, shape in pairs])
 
+    def joined_draws(self, blocks: Sequence[np.ndarray]) -> np.ndarray:
+        """`join` on the host, for blocks with the same leading axes."""
+        if self.single:
+            return blocks[0]
+        leading = blocks[0].shape[: -len(self.shapes[0])]
+        return np.concatenate(
+            [b.reshape(*leading, n) for b, n in zip(blocks, self.sizes, strict=True)], -1
+        )
+
     def taken(self, x: Any, names: Sequence[str], xp: Any = jnp) -> Any:
         """Those blocks, as `only(names)` lays them out."""
         if tuple(names) == self.names:

@@ -60,21 +60,14 @@ def _as_reals(output: Array) -> Array:
     ).ravel()
 
 
-def transposed_jacobian(energy: Energy, x: Array) -> tuple[int, Callable[[Array], Array]]:
-    """The number of rows of a J whose JᵀJ is the typical Hessian near x, and Jᵀ."""
-
+@jax.jit
+def _pulled(energy: Energy, x: Array, probes: Array) -> Array:
     def weighted(x: Array) -> Array:
         outputs = ((term, term.operator(x)) for term in energy.terms)
         parts = (jnp.sqrt(t.curvature_near(jax.lax.stop_gradient(y))) * y for t, y in outputs)
         return jnp.concatenate([_as_reals(part) for part in parts])
 
-    output, pullback = jax.vjp(weighted, x)
-    return output.size, lambda probe: pullback(probe)[0]
-
-
-@jax.jit
-def _pulled(energy: Energy, x: Array, probes: Array) -> Array:
-    return jax.vmap(transposed_jacobian(energy, x)[1])(probes).reshape(len(probes), -1)
+    return jax.vmap(jax.vjp(weighted, x)[1])(probes)[0].reshape(len(probes), -1)
 
 
 @jax.jit
@@ -93,7 +86,7 @@ def _in_batches(function: Callable, energy: Energy, x: Array, rows: Any) -> np.n
 
 
 def jacobian_rows(energy: Energy, x: Array, probes: np.ndarray) -> np.ndarray:
-    """`probes` J, in reverse mode, which a solver behind a `custom_vjp` has too."""
+    """`probes` J, where JᵀJ is the typical Hessian near x. Any solver has this reverse mode."""
     return _in_batches(_pulled, energy, x, probes)
 
 
@@ -102,13 +95,17 @@ def jacobian_images(energy: Energy, x: Array, directions: np.ndarray) -> np.ndar
     return _in_batches(_pushed, energy, x, directions)
 
 
+def sketch(energy: Energy, x: Array, rng: np.random.Generator) -> np.ndarray:
+    """A batch of random rows, whose rowsᵀ rows is JᵀJ on average."""
+    signs = rng.choice([-1, 1], (BATCH, len(counted_values(energy))))
+    return jacobian_rows(energy, x, signs / BATCH**0.5)
+
+
 def probed_precisions(energy: Energy, x: Array) -> np.ndarray:
     """`precisions`, from the program for the likelihoods' rows, which is compiled already."""
-    measured, rng = energy.only(is_measured), np.random.default_rng(0)
-    found = np.zeros(energy.size)
+    measured, found = energy.only(is_measured), np.zeros(energy.size)
     if measured.terms:
-        signs = rng.choice([-1, 1], (BATCH, len(counted_values(measured))))
-        found += np.square(jacobian_rows(measured, x, signs), dtype=float).mean(0)
+        found += np.square(sketch(measured, x, np.random.default_rng(0)), dtype=float).sum(0)
     rest = total(precisions(energy.without(is_measured), x).by_term)
     return found.reshape(x.shape) + np.asarray(rest)
 

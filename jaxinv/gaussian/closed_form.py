@@ -6,19 +6,19 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
-from jaxinv import likelihoods
 from jaxinv.energy.coordinates import Standardised
+from jaxinv.energy.evaluation import value
 from jaxinv.energy.fitting import is_measured
 from jaxinv.energy.layout import Layout
 from jaxinv.energy.propriety import require_proper, require_proper_prior
-from jaxinv.energy.terms import Energy
 from jaxinv.gaussian.driver import centred_form
 from jaxinv.gaussian.factorise import is_gaussian
 from jaxinv.gaussian.forms import Form
+from jaxinv.model.likelihood import Measurement
 from jaxinv.model.posterior import Posterior
+from jaxinv.support.precision import placed
 
 _LARGEST_COVARIANCE = 16_384
 
@@ -37,23 +37,26 @@ def _factorised(model: Standardised) -> tuple[Standardised, Form]:
 
 def _log_integral(model: Standardised, form: Form) -> float:
     """log ∫ exp(−energy) dx."""
-    energy = model.typical
-    least = float(jax.jit(Energy.value)(energy, form.mean.reshape(energy.shape)))
-    volume = energy.size * (math.log(2 * math.pi) / 2 + np.log(model.unit).mean())
-    return volume - form.log_determinant / 2 - least
+    least = float(value(model.typical, placed(form.mean.reshape(model.exact.shape))))
+    return log_volume(model, form.log_determinant) - least
 
 
-def _log_normaliser(likelihood: Any) -> float:
-    if not isinstance(likelihood, likelihoods.Gaussian):
-        raise ValueError("The evidence needs every likelihood to be likelihoods.Gaussian.")
-    if likelihood.covariance is None:
-        seen = True if likelihood.observed is None else np.asarray(likelihood.observed) > 0
-        sd = np.broadcast_to(np.asarray(likelihood.sd, float), likelihood.data.shape)
-        log_determinant = 2 * np.log(sd).sum(where=seen)
-    elif (log_determinant := likelihood.covariance.log_determinant) is None:
-        raise ValueError("The evidence needs the determinant of `covariance`: give it as a matrix.")
-    parts = 1 + likelihood.operator.complex_output
-    return (likelihood.counts.sum() * math.log(2 * math.pi) + parts * float(log_determinant)) / 2
+def log_volume(model: Standardised, log_determinant: float) -> float:
+    """`_log_integral` of the Gaussian, if its energy's minimum were 0."""
+    units = model.exact.size * (math.log(2 * math.pi) / 2 + np.log(model.unit).mean())
+    return float(units - log_determinant / 2)
+
+
+def log_normalisers(posterior: Posterior) -> float:
+    """What the energy leaves out of −log p(data, x). The priors must be Gaussian and proper."""
+    if not all(isinstance(each, Measurement) for each in posterior.likelihoods):
+        raise ValueError("The evidence needs likelihoods with a stated noise, not Custom ones.")
+    prior = Standardised.of(posterior.as_energy().without(is_measured))
+    if not is_gaussian(prior.energy):
+        raise ValueError("The evidence needs Gaussian priors. `compare` takes any.")
+    require_proper_prior(prior.energy, "the model has no evidence")
+    of_data = sum(each.total_log_normaliser() for each in posterior.likelihoods)  # type: ignore[attr-defined]
+    return of_data + _log_integral(*_factorised(prior))
 
 
 class Marginal(NamedTuple):
@@ -132,12 +135,7 @@ class ClosedForm:
     @functools.cached_property
     def log_evidence(self) -> float:
         """The log-density of the data, with x integrated out. It needs a proper prior."""
-        measured = self._posterior.likelihoods
-        normalisers = sum(map(_log_normaliser, measured))
-        prior = Standardised.of(self._posterior.as_energy().without(is_measured))
-        require_proper_prior(prior.energy, "the model has no evidence")
-        joint = _log_integral(self._model, self._form)
-        return joint - _log_integral(*_factorised(prior)) - normalisers
+        return _log_integral(self._model, self._form) - log_normalisers(self._posterior)
 
 
 def closed_form(posterior: Posterior) -> ClosedForm:

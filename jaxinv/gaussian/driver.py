@@ -205,5 +205,8 @@ def sample_gaussian(
         )
     }
     summaries |= {name: draws.tracked(name) for name in request.functions if count}
-    diagnostics = {"draws": count} | ({} if form else {"iterations": solver.iterations})
+    diagnostics: dict[str, float] = {"draws": count}
+    diagnostics |= (
+        {"log_determinant": form.log_determinant} if form else {"iterations": solver.iterations}
+    )
     return Outcome(model, summaries, METHOD, failure, {k: float(v) for k, v in diagnostics.items()})

@@ -15,6 +15,7 @@ from jaxinv.expressions.unknown import as_parameter
 from jaxinv.model.factor import UNNAMED, Factor, scale_normaliser
 from jaxinv.operators import Operator
 from jaxinv.support.checks import as_inexact, fitted, require, shaped
+from jaxinv.support.pytree import replaced
 
 
 class Likelihood(Factor):
@@ -71,6 +72,18 @@ class Measurement(Likelihood):
 
     def _scale_normaliser(self, width: Any) -> tuple[Term, ...]:
         return scale_normaliser(width**-1, self.counts) if is_expression(width) else ()
+
+    def log_normaliser(self) -> Any:
+        """For each datum: its log-density is −(its term's value + this), given all parameters."""
+        raise TypeError(f"{type(self).__name__} does not define `log_normaliser`.")
+
+    def total_log_normaliser(self) -> float:
+        """Of all the data that were observed."""
+        return float(np.sum(np.where(self.counts, self.log_normaliser(), 0), dtype=float))
+
+    def observing(self, mask: np.ndarray) -> Self:
+        """The same likelihood of only those data."""
+        return replaced(self, observed=(mask & (self.counts > 0)).astype(np.float32))
 
     def expected_output(self) -> Array:
         """The A(x) that would explain the data best."""

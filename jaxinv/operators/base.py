@@ -118,12 +118,10 @@ class Operator(Pytree):
         """A's derivative at x, as a function of the direction."""
         if self.linear:
             return self
-        try:
-            push = jax.linearize(self, x)[1]
-            jax.eval_shape(push, x)
-        except TypeError:  # a custom_vjp has no forward mode
+        # A custom_vjp has no forward mode, and JAX says so only when it compiles.
+        if "custom_vjp_call" in str(jax.make_jaxpr(self)(x)):
             return functools.partial(_central_difference, self, x)
-        return push
+        return jax.linearize(self, x)[1]
 
     @staticmethod
     def _pullback(f: Callable, x: Array) -> tuple[Array, Callable[[Array], Array]]:

@@ -25,6 +25,7 @@ from jaxinv.operators.general import matmul
 from jaxinv.preconditioners.bases import Basis
 from jaxinv.preconditioners.preconditioner import Preconditioner
 from jaxinv.preconditioners.prior_roots import PriorRoot, prior_blocks, triangular_root
+from jaxinv.support.precision import placed
 
 _MOST_ROWS, _MOST_ENTRIES = 512, 2**26
 _FEW_ELEMENTS = 128
@@ -74,17 +75,17 @@ class LowRankBasis(Basis):
     def decode(self, coordinates: Array) -> Array:
         return coordinates
 
-    def _shrunk(self, white: Array, mixing: Array) -> Array:
+    def shrunk(self, white: Array, mixing: Array) -> Array:
         return white - matmul(self.sights, matmul(mixing, matmul(white, self.sights)))
 
     def point(self, coordinates: Array) -> Array:
-        return self.root.colour(self._shrunk(coordinates, self.mixing)).reshape(self.shape)
+        return self.root.colour(self.shrunk(coordinates, self.mixing)).reshape(self.shape)
 
     def of_gradient(self, gradient: Array) -> Array:
-        return self._shrunk(self.root.adjoint(gradient.ravel()), self.mixing.T)
+        return self.shrunk(self.root.adjoint(gradient.ravel()), self.mixing.T)
 
     def coordinates(self, x: Array) -> Array:
-        return self._shrunk(self.root.whiten(x.ravel()), -matmul(self.mixing.T, self.lower))
+        return self.shrunk(self.root.whiten(x.ravel()), -matmul(self.mixing.T, self.lower))
 
     def spread(self) -> Array:
         def draw(number: Array) -> Array:
@@ -131,30 +132,24 @@ def may_have_low_rank(energy: Energy) -> bool:
 
 
 @jax.jit
-def _sights(energy: Energy, rows: Array) -> tuple[Array, Informed]:
-    """The rows in the priors' white coordinates, as columns."""
-    sizes = jnp.linalg.norm(rows, axis=0).reshape(energy.shape)
-    informed = Informed(
-        rows, firmness(energy.only(is_measured)), jnp.where(sizes > 0, _VAGUE / sizes, 1)
-    )
-    return PriorRoot.of(energy, informed.vague).adjoint(rows.T), informed
+def _sights(energy: Energy, vague: Array, rows: Array) -> tuple[Array, Array]:
+    return PriorRoot.of(energy, vague).adjoint(rows.T), firmness(energy.only(is_measured))
 
 
-def principal(rows: np.ndarray, sights: Array, count: int) -> tuple[Array, np.ndarray]:
-    """So many rows that are orthogonal in white coordinates, and their eigenvalues, falling.
+def principal(energy: Energy, rows: np.ndarray, count: int) -> tuple[Informed, np.ndarray]:
+    """So many rows that are orthogonal in white coordinates, and all the eigenvalues, falling.
 
     With those, float32's Cholesky factor is accurate whatever the range of the eigenvalues.
     """
-    columns = np.asarray(sights, float)
-    values, vectors = np.linalg.eigh(columns.T @ columns)
-    turned = (vectors[:, ::-1][:, :count].T @ rows).astype(rows.dtype)
-    return jax.device_put(np.pad(turned, ((0, count - len(turned)), (0, 0)))), values[::-1]
-
-
-def _informed_by(energy: Energy, rows: np.ndarray) -> tuple[Informed, np.ndarray]:
-    sights, informed = _sights(energy, rows)
-    turned, values = principal(rows, sights, len(rows))
-    return informed._replace(rows=turned), values
+    batches = rows.reshape(-1, BATCH, rows.shape[1])
+    sizes = np.linalg.norm(rows, axis=0).reshape(energy.shape)
+    vague = placed(_VAGUE / np.where(sizes > 0, sizes, _VAGUE))
+    columns, firmnesses = zip(*(_sights(energy, vague, batch) for batch in batches), strict=True)
+    sights = np.concatenate(columns, 1, dtype=float)
+    values, vectors = np.linalg.eigh(sights.T @ sights)
+    return Informed(placed(vectors[:, ::-1][:, :count].T @ rows), firmnesses[0], vague), values[
+        ::-1
+    ]
 
 
 @jax.jit
@@ -167,7 +162,8 @@ def informed_at(
 ) -> Informed | None:
     """None if many directions have eigenvalues, over the priors', above `negligible`.
 
-    `insist` takes as many as are affordable. With many data, those are found by Halko, Martinsson and Tropp's randomised method.
+    `insist` takes as many as are affordable. With many data, the directions are found by Halko,
+    Martinsson and Tropp's randomised method.
     """
     if not may_have_low_rank(energy):
         return None
@@ -176,7 +172,7 @@ def informed_at(
     if has_few_data(energy):
         probes = np.zeros((-(-max(counted.sum(), 1) // BATCH) * BATCH, len(counted)), x.dtype)
         probes[np.arange(counted.sum()), np.flatnonzero(counted)] = 1
-        return _informed_by(energy, jacobian_rows(measured, x, probes))[0]
+        return principal(energy, jacobian_rows(measured, x, probes), len(probes))[0]
     rng, most = np.random.default_rng(0), min(_most_rows(energy), energy.size)
     probes, rows = np.zeros((0, len(counted))), np.zeros((0, energy.size), x.dtype)
     while (count := max(len(rows), 2 * BATCH)) + len(rows) <= most:
@@ -185,7 +181,7 @@ def informed_at(
         images = np.concatenate([probes, jacobian_images(measured, x, draws)])
         probes = np.linalg.qr(images.T)[0].T
         rows = np.concatenate([rows, jacobian_rows(measured, x, probes[len(rows) :])])
-        informed, values = _informed_by(energy, rows)
+        informed, values = principal(energy, rows, len(rows))
         # The last quarter is underestimated, and serves as oversampling.
         early, late = values[[3 * len(rows) // 8, 3 * len(rows) // 4]]
         if late < negligible:

@@ -52,6 +52,11 @@ class Preconditioner(eqx.Module):
         return list(map(Preconditioner, basis.parts, gains, scales))
 
 
+@jax.jit
+def pushed(preconditioner: Preconditioner, white: Array) -> Array:
+    return preconditioner.push(preconditioner.basis.encode(white))
+
+
 @jax.jit(static_argnums=1)
 def _joined(blocks: Sequence[Preconditioner], layout: Layout) -> Preconditioner:
     basis = BlockBasis.of((block.basis for block in blocks), layout)

@@ -5,6 +5,7 @@ from typing import Self
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxinv.covariances.vecchia import Vecchia
@@ -23,6 +24,13 @@ def triangular_root(block: Energy) -> Vecchia | None:
 
 def prior_blocks(energy: Energy) -> list[Energy]:
     return [energy.without(is_measured).conditional([name]) for name in energy.layout.names]
+
+
+def rooted_terms(energy: Energy) -> Energy:
+    """Those priors' terms whose root is exact."""
+    pairs = zip(energy.layout.names, prior_blocks(energy), strict=True)
+    names = [name for name, block in pairs if triangular_root(block)]
+    return energy.without(is_measured).touching(names)
 
 
 def _sds(block: Energy, vague: Array) -> Array:
@@ -73,6 +81,11 @@ class PriorRoot(eqx.Module):
                 part *= (part.size // max(sum(columns), 1)) ** power
             found.append(part.reshape(-1, *columns))
         return jnp.concatenate(found)
+
+    @property
+    def exact(self) -> Array:
+        """For each element, whether its block has a whitening."""
+        return jnp.asarray(np.repeat([W is not None for W in self.whitenings], self.layout.sizes))
 
     def colour(self, white: Array) -> Array:
         return self._transformed((self.sds * white.T).T)

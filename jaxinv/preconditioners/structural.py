@@ -77,10 +77,15 @@ def _scaled_gain(energy: Energy, x: Array, found: Precisions, scales: Array) -> 
 
 
 @jax.jit
+def whole_hessian(term: Term, x: Array) -> Array:
+    return jax.jacrev(term.gradient)(x).reshape(x.size, x.size)
+
+
+@jax.jit
 def weighted_jacobian(term: Term, x: Array) -> Array:
     """Rows J with JᵀJ the term's typical Hessian; for a black box, the Hessian itself."""
     if term.potential.black_box:
-        return jax.jacrev(term.gradient)(x).reshape(x.size, x.size)
+        return whole_hessian(term, x)
     wide = math.prod(term.operator.output_shape) <= x.size and not term.operator.linear
     push = term.operator if wide else term.operator.derivative(x)
 

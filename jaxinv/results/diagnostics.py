@@ -12,6 +12,7 @@ from jax import Array
 from jaxinv.energy.terms import Energy
 from jaxinv.expressions.algebra import given, symbols
 from jaxinv.model.posterior import Posterior
+from jaxinv.operators.linearity import applied
 from jaxinv.results.residuals import Misfit, misfit, worst_patch
 from jaxinv.statistics.summaries import Summary, simultaneous_chains
 
@@ -75,6 +76,16 @@ def _residual_checks(draws: list[dict[int, Misfit]]) -> dict[str, float]:
     } | {f"patch_index_{axis}": i for axis, i in enumerate(patch.place)}
 
 
+def excess_at_mode(energy: Energy, mode: Array) -> dict[str, float]:
+    """The residual checks, if they find too large residuals. A mode's may well be too small."""
+    terms = energy.only(lambda term: term.likelihood is not None).terms
+    misfits = {term.likelihood: misfit(term, applied(term.operator, mode)) for term in terms}
+    checks = _residual_checks([{index: found for index, found in misfits.items() if found}])  # type: ignore[misc]
+    if checks.get("residual_rms", 1) < 1:
+        checks["residual_p"] = 1
+    return {name: float(value) for name, value in checks.items()}
+
+
 def model_checks(energy: Energy, summaries: Mapping[str, Summary]) -> dict[str, float]:
     """Those checks that apply, from a few kept draws in the energy's own coordinates.
 
@@ -86,11 +97,7 @@ def model_checks(energy: Energy, summaries: Mapping[str, Summary]) -> dict[str, 
     if not all(summaries[name].chains.size for name in names):
         return {}
     chains = simultaneous_chains({name: summaries[name] for name in names})
-    x = (
-        np.concatenate([c.reshape(*c.shape[:2], -1) for c in map(chains.pop, layout.names)], -1)
-        if not layout.single
-        else chains.pop(layout.names[0])
-    )
+    x = layout.joined_draws([chains.pop(name) for name in layout.names])
     kept, size = x.shape[0] * x.shape[1], x[0, 0].size
     per_group = min(max(_ELEMENTS // (_GROUPS * size), 1), _MOST_PER_GROUP, kept // _GROUPS)
     count = _GROUPS * per_group or kept

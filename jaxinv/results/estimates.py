@@ -12,11 +12,13 @@ from jax import Array
 
 from jaxinv.model.posterior import Posterior
 from jaxinv.results.diagnostics import residuals
+from jaxinv.results.predictions import simulated
 from jaxinv.results.report import Report, report
 from jaxinv.statistics.summaries import Summary, simultaneous_chains
 from jaxinv.storage import archive
 from jaxinv.storage.records import record
 from jaxinv.storage.summaries import packed
+from jaxinv.support.checks import as_key
 from jaxinv.support.environment import current_environment
 
 if TYPE_CHECKING:
@@ -124,6 +126,34 @@ class CMEstimate(Summary, _ByName):
         """Draws of each unknown parameter, by name."""
         return {name: self.tracked[name].draws for name in self.settings["unknowns"]}
 
+    @property
+    def log_evidence(self) -> float:
+        """The log-density of the data, with x integrated out, by `laplace_estimate`."""
+        if "log_evidence" not in self.diagnostics:
+            raise ValueError(
+                "The evidence needs `laplace_estimate`, proper Gaussian priors, no Unknown, and a "
+                "model that is small or has few informed directions. `compare` takes any model."
+            )
+        return self.diagnostics["log_evidence"]
+
+    def _model_from(self, posterior: Posterior | None) -> Posterior:
+        if not isinstance(posterior := posterior or self.posterior, Posterior):
+            raise TypeError("Pass the model as `posterior`: a file holds only a record of it.")
+        return posterior
+
+    def joint_draws(self) -> dict[str, np.ndarray]:
+        """Kept draws of all the unknowns, by name, whose rows belong together."""
+        if not self.chains.size:
+            raise ValueError("This needs kept draws: run the estimator with a larger `keep`.")
+        unknowns = {name: self[name] for name in (*self.variables, *self.settings["unknowns"])}
+        return {n: np.concatenate(chains) for n, chains in simultaneous_chains(unknowns).items()}
+
+    def predictive(
+        self, key: Array, posterior: Posterior | None = None, likelihood: int = 0
+    ) -> np.ndarray:
+        """New data for each kept draw, shaped (draws, *data). A file's result needs `posterior`."""
+        return simulated(self._model_from(posterior), likelihood, as_key(key), self.joint_draws())
+
     def summary(self) -> Report:
         """The verdict in plain words, and the diagnostics behind it."""
         return report(self)
@@ -162,18 +192,25 @@ class CMEstimate(Summary, _ByName):
         """One likelihood's standardised residuals. A result from a file needs its `posterior`."""
         from jaxinv import plots
 
-        posterior = posterior or self.posterior
-        if not isinstance(posterior, Posterior):
-            raise TypeError("Pass the model as `posterior`: a file holds only a record of it.")
+        posterior = self._model_from(posterior)
         unknowns = {name: self[name] for name in (*self.variables, *self.settings["unknowns"])}
         numbers = (name for name in self.settings["unknowns"] if not self[name].mean.ndim)
         means = {name: summary.mean for name, summary in unknowns.items()}
         means |= {name: self[name].marginals.quantile(0.5) for name in numbers}
         at_mean, at_draw = residuals(posterior, means, likelihood), None
         if self.chains.size:
-            draw = {name: chains[-1, -1] for name, chains in simultaneous_chains(unknowns).items()}
+            draw = {name: draws[-1] for name, draws in self.joint_draws().items()}
             at_draw = residuals(posterior, draw, likelihood)
         return plots.residuals(at_mean, at_draw, self.converged)
+
+    def plot_coverage(self, truth: Any, *, name: str | None = None) -> "Figure":
+        """The share of a known truth that the intervals of each level hold, and where it lies."""
+        from jaxinv import plots
+
+        summary = self[name or self.variables[0]]
+        levels = np.linspace(0.05, 0.95, 19)
+        shares = [summary.coverage(truth, level) for level in levels]
+        return plots.coverage(levels, shares, summary.scores(truth), self.converged)
 
     def to_arviz(self) -> Any:
         """The kept draws of every unknown and tracked function, as ArviZ's own container.

@@ -49,7 +49,9 @@ def _run_rows(cm: "CMEstimate") -> list[Row]:
     if not ess.size:
         return rows
     if np.isinf(ess).all():
-        return [*rows, ("Monte Carlo error", "none in the mean")]
+        return (
+            rows if cm.method == "laplace" else [*rows, ("Monte Carlo error", "none in the mean")]
+        )
     if "draws" in found:
         rows.append(("draws", f"{found['draws']:.0f}, of which {len(cm.draws)} are kept"))
     rows.append(("ESS", f"worst {ess.min():.0f}, median {np.median(ess):.0f}"))
@@ -67,7 +69,8 @@ def _tracked_row(name: str, summary: Summary) -> Row:
     interval = "too few draws for an interval"
     if summary.least_tail <= 0.025:
         interval = "95% interval {:.4g} to {:.4g}".format(*(e.item() for e in summary.interval()))
-    return name, f"mean {summary.mean.item():.4g}, {interval}, ESS {summary.ess.item():.0f}"
+    ess = f", ESS {summary.ess.item():.0f}" if np.isfinite(summary.ess) else ""
+    return name, f"mean {summary.mean.item():.4g}, {interval}{ess}"
 
 
 def gradient_failure(found: dict[str, float]) -> str | None:
@@ -123,7 +126,9 @@ def report(cm: "CMEstimate") -> Report:
             residuals += f" (likelihood {index})"
     verdict = f"{cm.message} {misfit_words(found)}".strip()
     rows = _run_rows(cm) + [_tracked_row(*item) for item in cm.tracked.items()]
-    rows += [("E[(x − x₀)·∇U] / n", virial), ("residuals", residuals)]
+    rows += [("E[(x − x₀)·∇U] / n", virial)] * (cm.method != "laplace")
+    rows += [("log evidence", f"{found[n]:.2f}") for n in found.keys() & {"log_evidence"}]
+    rows += [("residuals", residuals)]
     width = max(len(name) for name, _ in rows)
     lines = (f"  {name:<{width}}  {text}" for name, text in rows)
     text = Report("\n".join([textwrap.fill(verdict, 88), *lines]))

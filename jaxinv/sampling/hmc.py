@@ -91,8 +91,13 @@ class Hamiltonian(Kernel):
         x = self.centre + self._offset(state)
         return x if self.bounds is None else jnp.clip(x, *self.bounds)
 
-    def _widths(self, step_size: Array) -> list[Array]:
-        return list(_ROUNDING_STEPS * step_size * self.speeds)
+    def _widths(self, step_size: Array, energy: Energy, part: Energy) -> list[Array]:
+        """Over which the kinks of that part's terms are rounded."""
+        return [
+            _ROUNDING_STEPS * step_size * speed
+            for term, speed in zip(energy.terms, self.speeds, strict=True)
+            if any(term is kept for kept in part.terms)
+        ]
 
     def _gradient(self, energy: Energy, widths: list[Array], state: Array) -> Array:
         offset = self._offset(state)
@@ -117,11 +122,7 @@ class Hamiltonian(Kernel):
             if slope.ndim:
                 slope = mass.gain * (slope + curvature * mass.basis.coordinates(start))
             curvature *= mass.gain**2
-        widths = [
-            width
-            for term, width in zip(energy.terms, self._widths(step_size), strict=True)
-            if any(term is kept for kept in rest.terms)
-        ]
+        widths = self._widths(step_size, energy, rest)
 
         def leapfrog(_: int, carry: tuple[Array, Array]) -> tuple[Array, Array]:
             latent, momentum = carry
@@ -136,6 +137,10 @@ class Hamiltonian(Kernel):
             0, steps, leapfrog, (step_size / 2 * momentum, momentum)
         )
         return mass.push(latent - step_size / 2 * momentum), mass.basis.decode(momentum)
+
+    def _has_corners(self, energy: Energy) -> bool:
+        """Whether a few directions, which may narrow in places, decide the step."""
+        return energy.size <= _FEW_ELEMENTS
 
     def _mass(self, energy: Energy, jitter: Array) -> Preconditioner:
         return self.mass
@@ -153,7 +158,7 @@ class Hamiltonian(Kernel):
         energy = self._centred(energy)
         mass, (momentum_key, test_key) = self._mass(energy, jitter), jax.random.split(key)
         seeds, step_size = jax.random.key_data(test_key), self.step_size
-        if energy.size <= _FEW_ELEMENTS:  # an occasional short step gets into narrow corners
+        if self._has_corners(energy):  # an occasional short step gets into them
             step_size *= jnp.minimum(0.2 + 2 * hashed_uniform(nth_seeds(seeds, 1), ()), 1)
         steps = jittered_steps(jnp.minimum(self.length / self.step_size, self.longest), jitter)
         momentum = jax.random.normal(momentum_key, mass.basis.latent_shape)
@@ -174,7 +179,8 @@ class Hamiltonian(Kernel):
         return jnp.where(accepted, proposal, state), Info(acceptance.mean(), diverged)
 
     def observe(self, state: Array, energy: Energy) -> tuple[Array, ...]:
-        return state, self._gradient(self._centred(energy), self._widths(self.step_size), state)
+        energy = self._centred(energy)
+        return state, self._gradient(energy, self._widths(self.step_size, energy, energy), state)
 
     def paced(self, acceptance: float | None, agility: float, forgiving: float) -> Self:
         push = 0 if acceptance is None else acceptance - self.target

@@ -33,6 +33,7 @@ class Kernel(eqx.Module):
     """The correlation between successive draws at which the sampler is most efficient."""
     shortest_window: ClassVar[int] = 8
     """The fewest transitions from which warm-up can learn."""
+    longest_first_window: ClassVar[int] = 50
     most_windows: ClassVar[int] = 14
     observed_draws: ClassVar[int] = 2**31
     """The most that `refitted` has a use for."""

@@ -5,8 +5,8 @@ under that Gaussian is a rotation, which is made exactly, and only the rest of t
 (Beskos, Pinski, Sanz-Serna and Stuart).
 """
 
-from collections.abc import Sequence
-from typing import Self
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
 
 import equinox as eqx
 import jax
@@ -15,26 +15,27 @@ import numpy as np
 from jax import Array
 
 from jaxinv.energy.fitting import is_measured
-from jaxinv.energy.linearisation import firmness, transposed_jacobian
+from jaxinv.energy.linearisation import sketch
 from jaxinv.energy.terms import Energy
 from jaxinv.preconditioners.low_rank import Informed, informed_at, low_rank, principal
-from jaxinv.preconditioners.preconditioner import Preconditioner
-from jaxinv.preconditioners.prior_roots import PriorRoot
+from jaxinv.preconditioners.preconditioner import Preconditioner, pushed
+from jaxinv.preconditioners.prior_roots import rooted_terms
 from jaxinv.sampling.hmc import Hamiltonian
 from jaxinv.sampling.kernel import Steadiness, retuned
-from jaxinv.support.hashing import hashed_normal
+from jaxinv.support.precision import placed
 
-_SKETCHES, _SKETCHED = 12, 32
-"""Random rows of the Jacobian at a draw, and the draws from which one refit takes them."""
+_SKETCHED = 16
+"""The draws over which one refit averages the Hessian."""
+_WILDEST = 4
+"""No draw counts for more than so many times the usual one."""
 _SPARE_ROWS = 128
 """Beyond those at one point, for the directions into which a nonlinear map's turn."""
-
-_sights = jax.jit(PriorRoot.adjoint)
 
 
 class LowRank(Hamiltonian):
     usual_target = 0.8
-    most_windows = 5
+    longest_first_window, most_windows = 12, 4
+    """The mass comes from Jacobians, and needs few draws."""
     observed_draws = _SKETCHED
 
     informed: Informed
@@ -50,11 +51,16 @@ class LowRank(Hamiltonian):
         rows = jax.device_put(np.pad(informed.rows, ((0, spare), (0, 0))))
         informed = informed._replace(rows=rows)
         settings = cls._settings(energy, centre, low_rank(energy, informed))
-        return cls(*settings, informed, energy, not steady.wholly)  # type: ignore[call-arg]
+        kernel = cls(*settings, informed, energy, not steady.wholly)  # type: ignore[call-arg]
+        noise = np.random.default_rng(0).standard_normal((_SKETCHED, energy.size), centre.dtype)
+        return kernel._averaged_over(pushed(kernel.mass, each) for each in noise)
 
     @staticmethod
     def _tested_together(energy: Energy) -> int:
         return 1 if _has_fixed_hessian(energy) else _SPARE_ROWS
+
+    def _has_corners(self, energy: Energy) -> bool:
+        return not _has_fixed_hessian(energy)
 
     def _mass(self, energy: Energy, jitter: Array) -> Preconditioner:
         return low_rank(energy, self.informed) if self.follows else self.mass
@@ -68,7 +74,13 @@ class LowRank(Hamiltonian):
         step_size: Array,
         steps: Array,
     ) -> tuple[Array, Array]:
-        first, widths = mass.basis.coordinates(start), self._widths(step_size)
+        basis: Any = mass.basis
+        first, root = basis.coordinates(start), basis.root
+        # Where the root is exact, its own term's gradient is the white coordinates themselves.
+        exact = rooted_terms(energy)
+        rest = energy.without(lambda term: any(term is own for own in exact.terms))
+        widths = self._widths(step_size, energy, rest)
+        slope = root.adjoint(exact.gradient(start).ravel())
         cosine, sine = jnp.cos(step_size / 2), jnp.sin(step_size / 2)
 
         def turned(latent: Array, momentum: Array) -> tuple[Array, Array]:
@@ -76,31 +88,35 @@ class LowRank(Hamiltonian):
 
         def leapfrog(_: int, carry: tuple[Array, Array]) -> tuple[Array, Array]:
             latent, momentum = turned(*carry)
-            gradient = mass.pull(self._gradient(energy, widths, start + mass.push(latent - first)))
+            white = basis.shrunk(latent - first, basis.mixing)
+            state = start + root.colour(white).reshape(start.shape)
+            gradient = root.adjoint(self._gradient(rest, widths, state).ravel())
+            gradient = basis.shrunk(gradient + slope + root.exact * white, basis.mixing.T)
             return turned(latent, momentum - step_size * (gradient - latent))
 
         latent, momentum = jax.lax.fori_loop(0, steps, leapfrog, (first, momentum))
         return mass.push(latent - first), momentum
 
     def observe(self, state: Array, energy: Energy) -> tuple[Array, ...]:
-        if _has_fixed_hessian(energy):
-            return ()
-        measured, x = energy.only(is_measured), self.position(state)
-        count, pullback = transposed_jacobian(measured, x)
-        seeds = jax.lax.bitcast_convert_type(x.ravel()[np.array([0, -1])].astype("f"), jnp.uint32)
-        rows = jax.vmap(pullback)(hashed_normal(seeds, jnp.zeros((_SKETCHES, count))))
-        return (rows.reshape(_SKETCHES, -1) * (self.informed.firmness / firmness(measured)),)
+        return (self._offset(state),)
 
     def refitted(self, observations: Sequence[tuple[Array, ...]]) -> Self:
-        """Half of the Hessian so far, and half of its mean over these draws."""
-        if not any(observations):
+        return self._averaged_over(np.concatenate([each for (each,) in observations])[-_SKETCHED:])
+
+    def _averaged_over(self, offsets: Iterable[Any]) -> Self:
+        """With half of the Hessian so far, and half of its mean at these offsets from the centre.
+
+        The stiffest directions turn from draw to draw, and the mean covers where they go.
+        """
+        if _has_fixed_hessian(self.typical):
             return self
-        sketches = np.concatenate([rows for (rows,) in observations])
-        sketches = np.resize(sketches[::-1], (_SKETCHED, *sketches.shape[1:]))
-        old, sketches = np.asarray(self.informed.rows), np.concatenate(sketches)
-        rows = np.concatenate([old, np.nan_to_num(sketches) / len(sketches) ** 0.5]) / 2**0.5
-        rows, _ = principal(rows, _sights(self.mass.basis.root, rows.T), len(old))  # type: ignore[attr-defined]
-        informed = self.informed._replace(rows=rows)
+        measured, rng = self.typical.only(is_measured), np.random.default_rng(0)
+        points = (np.clip(np.add(self.centre, x), *self.bounds or (None, None)) for x in offsets)
+        sketches = np.stack([sketch(measured, placed(x), rng) for x in points])
+        sizes = np.linalg.norm(sketches, axis=(1, 2), keepdims=True) + 1e-30
+        sketches *= np.minimum(_WILDEST**0.5 * np.median(sizes) / sizes, 1) / len(sketches) ** 0.5
+        rows = np.concatenate([self.informed.rows, *sketches]) / 2**0.5
+        informed, _ = principal(self.typical, rows, len(self.informed.rows))
         return retuned(self, informed=informed, mass=low_rank(self.typical, informed))
 
 

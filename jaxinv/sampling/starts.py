@@ -15,7 +15,7 @@ from jaxinv.energy.widths import precisions
 from jaxinv.optimisation.driver import rough_minimum
 from jaxinv.optimisation.starts import natural_starts
 from jaxinv.preconditioners.low_rank import has_exact_root, prior_draws
-from jaxinv.preconditioners.preconditioner import Preconditioner
+from jaxinv.preconditioners.preconditioner import pushed
 from jaxinv.preconditioners.structural import structural
 from jaxinv.support.clock import Clock
 
@@ -104,11 +104,6 @@ def find_modes(
     return _farthest_apart([best, *(x for x in others if _is_rival(energy, best, x, rng))], chains)
 
 
-@jax.jit
-def _shaped(preconditioner: Preconditioner, noise: Array) -> Array:
-    return _OVERDISPERSION * preconditioner.push(preconditioner.basis.encode(noise))
-
-
 def dispersed(
     energy: Energy, modes: list[Array], chains: int, rng: np.random.Generator
 ) -> np.ndarray:
@@ -116,5 +111,7 @@ def dispersed(
     starts = []
     for mode in itertools.islice(itertools.cycle(map(np.asarray, modes)), chains):
         noise = rng.standard_normal(preconditioner.basis.latent_shape, mode.dtype)
-        starts.append(_allowed(energy, mode, np.asarray(_shaped(preconditioner, noise))))
+        starts.append(
+            _allowed(energy, mode, _OVERDISPERSION * np.asarray(pushed(preconditioner, noise)))
+        )
     return np.stack(starts)

@@ -117,7 +117,8 @@ class WarmUp:
             places = np.flatnonzero(mask | ~mask.any()).astype(np.int32)
             self.places[name] = places[:: -(-places.size // _WATCHED)]
         shortest = max(kernel.shortest_window for kernel in ensemble.gibbs.kernels)
-        turns = int(np.clip(1200 / math.sqrt(ensemble.size), shortest, 50))
+        longest = max(kernel.longest_first_window for kernel in ensemble.gibbs.kernels)
+        turns = int(np.clip(1200 / math.sqrt(ensemble.size), shortest, longest))
         self._begin_window()
         t = self.window.t[0]
         self.plan = _Plan(_MOST_DESCENTS * bool(t.size), 1, turns, True, math.inf, 0 * t[0])

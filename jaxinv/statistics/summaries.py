@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from jaxinv.statistics.marginals import Histogram, Map, Marginals
+from jaxinv.support.checks import as_finite, shaped
 
 _BISECTIONS = 24
 _TAIL_ESS_RATIO = 2
 """A chain forgets that it was in a tail at least this much faster than it forgets its place."""
 _USUAL_TAIL = 0.025
+_STRETCHES = 8
 
 
 class ConvergenceWarning(UserWarning):
@@ -144,6 +146,58 @@ class Summary:
         # The end in the thinner tail moves fast with `below`, so the other one sets the radius.
         radius = self._joined(np.where(below < outside / 2, up, down))
         return about - radius, about + radius
+
+    def band(self, level: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
+        """(lower, upper), between which all elements lie at once: `mean` ± a multiple of `std`."""
+        draws = len(self.draws)
+        rank = math.ceil(as_probability(level, "level") * (draws + 1) - 1e-9)
+        if rank > draws:
+            raise ValueError(
+                f"A band of level {level} needs {math.ceil(level / (1 - level) - 1e-9)} kept "
+                f"draws, and the result has {draws}. Raise `keep` or `target_ess`."
+            )
+        exact = np.isinf(self.ess).all()
+        reaches = (
+            _reaches(self.draws, self.mean, self.std) if exact else _held_out_reaches(self.draws)
+        )
+        radius = np.sort(reaches)[rank - 1] * self.std
+        return self.mean - radius, self.mean + radius
+
+    def _as_truth(self, truth: Any) -> np.ndarray:
+        return np.asarray(shaped(as_finite(truth, "truth", exact=True), self.mean.shape, "truth"))
+
+    def coverage(self, truth: Any, level: float = 0.95) -> float:
+        """The share of the elements whose true value lies in its `interval`."""
+        lower, upper, value = map(
+            _parts, (*self.interval(level), self._as_truth(truth) + 0 * self.mean)
+        )
+        return float(np.mean((lower <= value) & (value <= upper)))
+
+    def scores(self, truth: Any) -> np.ndarray:
+        """(truth − mean) / std. The two parts of a complex array are stacked first."""
+        return _scores(self._as_truth(truth), self.mean, self.std)
+
+
+def _parts(array: np.ndarray) -> np.ndarray:
+    return np.stack([array.real, array.imag]) if np.iscomplexobj(array) else array
+
+
+def _scores(value: np.ndarray, mean: np.ndarray, std: np.ndarray) -> np.ndarray:
+    return _parts(value - mean) / np.where(_parts(std) > 0, _parts(std), np.inf)
+
+
+def _reaches(draws: np.ndarray, mean: np.ndarray, std: np.ndarray) -> list[float]:
+    return [np.abs(_scores(draw, mean, std)).max() for draw in draws]
+
+
+def _held_out_reaches(draws: np.ndarray) -> list[float]:
+    """Each stretch of draws by the others' moments, since the truth has no part in those either."""
+    reaches = []
+    for stretch in np.array_split(np.arange(len(draws)), _STRETCHES):
+        others = np.delete(draws, stretch, 0)
+        std = others.real.std(0) + (1j * others.imag.std(0) if np.iscomplexobj(draws) else 0)
+        reaches += _reaches(draws[stretch], others.mean(0), std)
+    return reaches
 
 
 def thinned(summary: Summary, most: int) -> Summary:

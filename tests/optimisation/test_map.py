@@ -8,7 +8,8 @@ import scipy.optimize
 
 import jaxinv as ji
 from bench.cases import load_case
-from jaxinv import estimators, likelihoods, operators, priors
+from jaxinv import likelihoods, operators, priors
+from jaxinv.estimators import mode
 from jaxinv.optimisation import problems
 from tests.operators.contract import dense
 from tests.problems import needs_shared
@@ -171,14 +172,14 @@ def test_out_of_time_with_an_unknown_parameter_gives_the_best_so_far(monkeypatch
     coils = np.exp(2j * np.pi * rng.random((2, *SHAPE)))
     A = operators.Fourier(np.ones(SHAPE, bool), coils=coils)
     noise = likelihoods.Gaussian(A, A(truth) + 0.01 * rng.normal(size=A.output_shape), sd=0.01)
-    estimate = estimators._estimated_parameters
+    estimate = mode._estimated_parameters
 
     def then_out_of_time(model, key, x0, rivals, clock):
         found = estimate(model, key, x0, rivals, clock)
         clock.interrupted = True
         return found
 
-    monkeypatch.setattr(estimators, "_estimated_parameters", then_out_of_time)
+    monkeypatch.setattr(mode, "_estimated_parameters", then_out_of_time)
     with pytest.warns(ji.ConvergenceWarning):
         best = ji.map_estimate(ji.Posterior(noise, priors.TotalVariation(ji.Unknown())))
     assert np.abs(best.x - truth).max() < 0.05

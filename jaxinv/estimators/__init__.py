@@ -1,0 +1,1 @@
+"""The calls that turn a posterior into an estimate."""

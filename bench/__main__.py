@@ -15,7 +15,7 @@ from bench.report import ratio_plot, table
 DEFAULT = ["accuracy", "map", "sampling", "tomography", "projectors", "bayesnet"]
 LONG = [
     *("scaling", "large", "breadth", "inference", "parameters", "helsinki"),
-    *("calibration", "verdicts", "fitting", "external"),
+    *("calibration", "verdicts", "fitting", "external", "pde.speed", "choosing"),
     *(f"photographs.{name}" for name in ("denoising", "restoration", "learning", "speed")),
 ]
 ON_A_GPU = ["accuracy", "megapixel", "steps"]

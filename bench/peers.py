@@ -39,7 +39,7 @@ def _groups(draws):
     return [draws[:1], draws[-1:]] if jax.default_backend() == "cpu" else [draws[:4]]
 
 
-def nuts(posterior, draws, seconds, warmup):
+def nuts(posterior, draws, seconds, warmup, judged=lambda x: x):
     """The sampling phase of NumPyro's NUTS, with its default diagonal mass and tree depth."""
     from numpyro.infer.hmc import hmc
 
@@ -62,7 +62,7 @@ def nuts(posterior, draws, seconds, warmup):
     ]
     with ThreadPoolExecutor(len(states)) as threads:
         states = list(threads.map(warmed, states))
-    return _pooled(advance, states, lambda state: state.z, seconds)
+    return _pooled(advance, states, lambda state: judged(state.z), seconds)
 
 
 def blackjax_hmc(posterior, draws, seconds):

@@ -56,11 +56,11 @@ def measured(seed=0):
     return truth, clean + rng.normal(0, sd, clean.shape), sd
 
 
-def posterior_of(n, seed=0, forward=readings, **changes):
+def posterior_of(n, seed=0, **changes):
     _, data, sd = measured(seed)
     m, scalars = ji.Variable("m", (n, n)), list(map(ji.Variable, SCALARS))
     return ji.Posterior(
-        ji.likelihoods.Gaussian(ji.apply(forward, m, *scalars), data, sd=sd),
+        ji.likelihoods.Gaussian(ji.apply(readings, m, *scalars), data, sd=sd),
         field_prior(n, **changes).on(m),
         *(ji.priors.Gaussian(sd=SCALARS[each.name]).on(each) for each in scalars),
     )

@@ -13,6 +13,7 @@ from jax import Array
 
 from jaxinv.estimators.common import verdict
 from jaxinv.estimators.mean import cm_estimate
+from jaxinv.gaussian.driver import METHOD as GAUSSIAN
 from jaxinv.model.likelihood import Measurement
 from jaxinv.model.posterior import Posterior
 from jaxinv.results.estimates import MisfitWarning
@@ -131,7 +132,8 @@ def _held_out_scores(
         for category in (ConvergenceWarning, MisfitWarning):
             warnings.simplefilter("ignore", category)
         cm = cm_estimate(Posterior(*training, *posterior.priors), key, keep=keep, **options)
-    scores = [log_predictive_densities(each, cm.joint_draws()) for each in likelihoods]
+    draws, normal = cm.joint_draws(), cm.method == GAUSSIAN
+    scores = [log_predictive_densities(each, draws, normal=normal) for each in likelihoods]
     return np.concatenate(scores, axis=None)[held], None if cm.converged else cm.message
 
 

@@ -14,7 +14,7 @@ from jaxinv.energy.fitting import is_measured
 from jaxinv.energy.linearisation import linearised, of_rows
 from jaxinv.energy.terms import Energy
 from jaxinv.optimisation.common import Iterate, is_due
-from jaxinv.preconditioners.low_rank import has_few_data, informed_at, low_rank
+from jaxinv.preconditioners.low_rank import has_exact_root, has_few_data, informed_at, low_rank
 from jaxinv.preconditioners.preconditioner import Preconditioner
 from jaxinv.preconditioners.structural import is_small, without_rank
 
@@ -27,7 +27,9 @@ _SUFFICIENT = 0.1
 
 
 def is_least_squares(energy: Energy) -> bool:
-    return not energy.linear and all(term.potential.quadratic for term in energy.terms)
+    """A linear one too, if its priors' exact root makes one step enough."""
+    squares = all(term.potential.quadratic for term in energy.terms)
+    return squares and (not energy.linear or has_exact_root(energy))
 
 
 @jax.jit

@@ -14,6 +14,7 @@ from jaxinv.energy.terms import Term
 from jaxinv.expressions.algebra import Applied, apply, is_expression, is_symbolic
 from jaxinv.expressions.unknown import Unknown, as_parameter
 from jaxinv.model.factor import scale_normaliser
+from jaxinv.operators.base import is_known
 from jaxinv.operators.linearity import applied
 from jaxinv.priors.base import Prior
 from jaxinv.support.checks import Shape, as_finite, as_positive, fitted, shaped
@@ -71,7 +72,9 @@ class Matern(Prior):
 
     def terms(self, shape: Shape) -> tuple[Term, ...]:
         W, mean = self._whitening(shape), fitted(self.mean, shape, "mean")
-        offset = (Applied if is_symbolic((W, mean)) else applied)(W, -mean + np.zeros(shape))
+        offset = None
+        if not is_known(mean) or np.any(mean):
+            offset = (Applied if is_symbolic((W, mean)) else applied)(W, -mean + np.zeros(shape))
         return (Term(potentials.Square(), W, self.sd**-1, offset),)
 
     def normalisers(self, shape: Shape) -> tuple[Term, ...]:

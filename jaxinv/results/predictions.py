@@ -85,17 +85,20 @@ def _under_gaussian(likelihood: Measurement, outputs: np.ndarray, draws: dict) -
     return scipy.special.logsumexp(logs, 0) + np.log(step)
 
 
-def log_predictive_densities(likelihood: Measurement, draws: dict[str, np.ndarray]) -> np.ndarray:
+def log_predictive_densities(
+    likelihood: Measurement, draws: dict[str, np.ndarray], *, normal: bool = False
+) -> np.ndarray:
     """Of each datum: its mean density over the draws, which should not depend on it.
 
     Where the noise is so narrow that few draws explain a datum, a Gaussian stands in for them.
+    So it does everywhere, if the draws are known to be `normal`.
     """
     outputs = np.asarray(_outputs(likelihood.operator, draws))
     logs = _log_densities(likelihood, outputs, draws)
     sums = scipy.special.logsumexp(logs, 0)
     direct = sums - np.log(len(logs))
     effective = np.exp(2 * sums - scipy.special.logsumexp(2 * logs, 0))
-    trust = np.minimum(np.nan_to_num(effective) / _ENOUGH_DRAWS, 1) ** 2
+    trust = np.minimum(np.nan_to_num(effective) / _ENOUGH_DRAWS, 1) ** 2 * (not normal)
     if np.iscomplexobj(outputs):
         noise = _noise_of(likelihood)
         parts = ((noise.with_data(part(noise.data)), part(outputs)) for part in (np.real, np.imag))

@@ -118,7 +118,7 @@ class Local(Kernel):
         hessians, offsets = (
             tuple(flag for flag, t in zip(flags, energy.terms, strict=True) if t.quadratic)
             or (True,)
-            for flags in steady
+            for flags in (steady.hessians, steady.offsets)
         )
         bounds, gradients, redraws = _prepared(energy, centre)
         gradients = tuple(

@@ -114,12 +114,12 @@ class Run:
     def _favour_the_slowest(self) -> None:
         """Warm-up suits the usual element. If a few lag far behind, longer trajectories help."""
         gibbs, draws = self.ensemble.gibbs, self.draws * self.ensemble.chains
-        if gibbs.energy.has_local_modes:  # what lags then waits for a lucky momentum
-            return
+        # Among local modes, the very slowest wait for a lucky momentum, which length cannot give.
+        share, lag = (0.02, _LAG / 2) if gibbs.energy.has_local_modes else (0, _LAG)
 
         def lags(names: tuple[str, ...]) -> bool:
             ess = np.concatenate([self._moments(n).ess[self.goal.region[n]] for n in names])
-            return bool(ess.size and _LAG * ess.min() < min(np.median(ess), draws / 2))
+            return bool(ess.size and lag * np.quantile(ess, share) < min(np.median(ess), draws / 2))
 
         pairs = zip(gibbs.kernels, gibbs.blocks, strict=True)
         self.ensemble.gibbs = gibbs.with_kernels(k.stretched(2) if lags(n) else k for k, n in pairs)

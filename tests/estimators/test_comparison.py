@@ -34,9 +34,9 @@ def test_held_out_densities_match_the_closed_form(sd):
             gain = np.linalg.solve(covariance[np.ix_(~held, ~held)], across)
             std = np.sqrt(np.diag(covariance)[held] - (gain * across).sum(0))
             exact[held] = scipy.stats.norm.logpdf(seen.data[held], seen.data[~held] @ gain, std)
-        # Each density rests on at least ten effective draws.
-        assert abs(found.scores[name] - exact.sum()) < 3 * (SIZE / 10) ** 0.5
-        assert np.corrcoef(found.pointwise[name], exact)[0, 1] > 0.95
+        # From 2,000 draws, a log-density z sds out has an error of (z² + 1) / √4000 at most.
+        squares = 2 * (exact.max() - exact)
+        assert np.all(np.abs(found.pointwise[name] - exact) < 4.5 * (squares + 2) / 4000**0.5)
     difference, error = found.difference("white")
     assert difference < -4 * error
     found.plot().canvas.draw()

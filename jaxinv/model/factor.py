@@ -30,6 +30,11 @@ class Factor(Pytree):
         """Terms on the factor's unknown parameters alone: the logarithm of its integral."""
         return ()
 
+    @property
+    def whitens(self) -> bool:
+        """Whether `terms` applies an operator to its data or mean, in the working precision."""
+        return getattr(self, "covariance", None) is not None
+
     def energy(self, x: Any, hyperparameters: Mapping[str, Any] | None = None) -> Array:
         """−log density, less what depends on nothing unknown. x may be a dictionary by name."""
         values = by_name(x, hyperparameters)

@@ -195,7 +195,7 @@ class Posterior(Factor):
             return Standardised.of(given(self.as_energy(), relative), parameters)
 
         model = standardise()
-        whitens = any(getattr(_plain(f), "covariance", None) is not None for f in self.factors)
+        whitens = any(_plain(factor).whitens for factor in self.factors)
         if whitens and (model.origin.any() or model.expects_far):
             with jax.enable_x64(True):  # whitening the data is the one step that rounds them
                 precise = standardise()

@@ -16,7 +16,7 @@ from jaxinv.energy.terms import Energy
 from jaxinv.optimisation.common import Iterate, is_due
 from jaxinv.preconditioners.low_rank import has_exact_root, has_few_data, informed_at, low_rank
 from jaxinv.preconditioners.preconditioner import Preconditioner
-from jaxinv.preconditioners.structural import is_small, without_rank
+from jaxinv.preconditioners.structural import for_many_data, is_small
 
 _MOST_SOLVER_STEPS = 100
 _LOOSEST, _TIGHTEST = 0.3, 0.01
@@ -81,7 +81,7 @@ def gauss_newton_iterates(energy: Energy, x: Array) -> Iterator[Iterate]:
         if exact or is_due(turn) or (not informed and is_small(energy)):
             informed = informed_at(energy, x) if turn == 1 or informed else None
             exact = informed is not None and has_few_data(energy)
-            preconditioner = low_rank(energy, informed) if informed else without_rank(energy, x)
+            preconditioner = low_rank(energy, informed) if informed else for_many_data(energy, x)
         rows = informed.rows if informed and exact else None
         step, slope = _newton_step(
             energy,

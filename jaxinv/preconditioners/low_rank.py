@@ -29,6 +29,8 @@ from jaxinv.support.precision import placed
 
 _MOST_ROWS, _MOST_ENTRIES = 512, 2**26
 _FEW_ELEMENTS = 128
+_MOST_SEARCHED = 2**16
+"""Beyond so many elements, a vain search among many data would cost more than a solve."""
 _VAGUE = 100
 """An element without a prior is given this many times the width that the data alone leave it."""
 
@@ -125,10 +127,11 @@ def may_have_low_rank(energy: Energy) -> bool:
             bool(block.terms) and structured and not block.bounded
         )
 
-    wanted = has_exact_root(energy) or (
-        not measured.linear and energy.size > _FEW_ELEMENTS and has_few_data(energy)
-    )
-    return wanted and _most_rows(energy) >= 2 * BATCH and all(map(has_root, prior_blocks(energy)))
+    if has_exact_root(energy):
+        wanted = energy.size <= _MOST_SEARCHED or has_few_data(energy)
+    else:
+        wanted = not measured.linear and energy.size > _FEW_ELEMENTS and has_few_data(energy)
+    return wanted and all(map(has_root, prior_blocks(energy)))
 
 
 @jax.jit
@@ -173,7 +176,7 @@ def informed_at(
         probes = np.zeros((-(-max(counted.sum(), 1) // BATCH) * BATCH, len(counted)), x.dtype)
         probes[np.arange(counted.sum()), np.flatnonzero(counted)] = 1
         return principal(energy, jacobian_rows(measured, x, probes), len(probes))[0]
-    rng, most = np.random.default_rng(0), min(_most_rows(energy), energy.size)
+    rng, most = np.random.default_rng(0), max(min(_most_rows(energy), energy.size), 2 * BATCH)
     probes, rows = np.zeros((0, len(counted))), np.zeros((0, energy.size), x.dtype)
     while (count := max(len(rows), 2 * BATCH)) + len(rows) <= most:
         noise = rng.standard_normal((count // BATCH, energy.size, BATCH), x.dtype)

@@ -10,10 +10,18 @@ from jax import Array
 
 from jaxinv.energy.terms import Energy, Term, total
 from jaxinv.energy.widths import Precisions, is_even, precisions, uneven_scales, wall_precision
+from jaxinv.linalg.cosines import cosine_spectrum
 from jaxinv.linalg.fourier import to_fourier
 from jaxinv.operators.algebra import has_structure
-from jaxinv.preconditioners.bases import Basis, BlockBasis, FourierBasis, floored, joined_spectrum
-from jaxinv.preconditioners.low_rank import informed_at, low_rank
+from jaxinv.preconditioners.bases import (
+    Basis,
+    BlockBasis,
+    CosineBasis,
+    FourierBasis,
+    floored,
+    joined_spectrum,
+)
+from jaxinv.preconditioners.low_rank import has_exact_root, informed_at, low_rank
 from jaxinv.preconditioners.preconditioner import Preconditioner, block_diagonal, from_factor
 from jaxinv.preconditioners.refitting import matrix_power
 from jaxinv.support.precision import working_dtype
@@ -140,17 +148,35 @@ def _fourier(energy: Energy, x: Array, walls: bool) -> Preconditioner:
 
 def structural(energy: Energy, x: Array, *, walls: bool = False) -> Preconditioner:
     """Near x. With `walls`, it is for a sampler, whose draws a bound may squeeze."""
-    informed = informed_at(energy, x)
-    return without_rank(energy, x, walls=walls) if informed is None else low_rank(energy, informed)
+    if informed := informed_at(energy, x):
+        return low_rank(energy, informed)
+    return for_many_data(energy, x, walls=walls)
 
 
-def without_rank(energy: Energy, x: Array, *, walls: bool = False) -> Preconditioner:
+@jax.jit
+def _cosines(energy: Energy) -> Preconditioner:
+    spectra = (
+        term.curvature.mean() * cosine_spectrum(term.operator.gram_spectrum, energy.shape)
+        for term in energy.terms
+    )
+    return Preconditioner(CosineBasis(energy.shape), jax.lax.rsqrt(total(spectra)))
+
+
+def for_many_data(energy: Energy, x: Array, *, walls: bool = False) -> Preconditioner:
     """`structural`, where the data are known to inform many directions."""
+    # To Fourier's waves, a smooth field's opposite borders would make a very stiff jump.
+    plain = energy.layout.single and energy.linear and not is_small(energy)
+    if plain and has_exact_root(energy):
+        return _cosines(energy)
+    return dense_or_fourier(energy, x, walls=walls)
+
+
+def dense_or_fourier(energy: Energy, x: Array, *, walls: bool = False) -> Preconditioner:
     if is_small(energy):
         return _dense(energy, x, walls)
     if energy.layout.single:
         return _fourier(energy, x, walls)
-    blocks = [without_rank(*block, walls=walls) for block in blocks_at(energy, x)]
+    blocks = [dense_or_fourier(*block, walls=walls) for block in blocks_at(energy, x)]
     return block_diagonal(blocks, energy.layout)
 
 

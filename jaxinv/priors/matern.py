@@ -70,6 +70,10 @@ class Matern(Prior):
             length = length.replace(typical=(spacing * shape).max() / 4)
         return MaternWhitening(shape, spacing, self.smoothness, length)
 
+    @property
+    def whitens(self) -> bool:
+        return True
+
     def terms(self, shape: Shape) -> tuple[Term, ...]:
         W, mean = self._whitening(shape), fitted(self.mean, shape, "mean")
         offset = None

@@ -14,7 +14,7 @@ from jaxinv.energy.widths import signs
 from jaxinv.expressions.algebra import is_symbolic
 from jaxinv.preconditioners.low_rank import has_few_data, informed_at, may_have_low_rank
 from jaxinv.preconditioners.preconditioner import Preconditioner
-from jaxinv.preconditioners.structural import conditioning, is_small, without_rank
+from jaxinv.preconditioners.structural import conditioning, dense_or_fourier, is_small
 from jaxinv.sampling import local, rotated, spectral, tiles
 from jaxinv.sampling.hmc import Hamiltonian
 from jaxinv.sampling.jumps import has_jumps
@@ -94,7 +94,7 @@ def _correlation(energy: Energy, blockwise: Preconditioner, masks: Array) -> Arr
 
 
 def _clusters(energy: Energy, centre: Array) -> list[Names]:
-    names, blockwise = energy.layout.names, without_rank(energy, centre)
+    names, blockwise = energy.layout.names, dense_or_fourier(energy, centre)
     tight = np.zeros((len(names),) * 2, bool)
     for pair in itertools.combinations(range(len(names)), 2):
         shared = energy.touching([names[pair[0]]]).touching([names[pair[1]]])

@@ -19,7 +19,7 @@ from jaxinv.potentials import squared_modulus
 from jaxinv.preconditioners.bases import FourierBasis
 from jaxinv.preconditioners.preconditioner import Preconditioner
 from jaxinv.preconditioners.refitting import refitted
-from jaxinv.preconditioners.structural import with_scales, without_rank
+from jaxinv.preconditioners.structural import dense_or_fourier, with_scales
 from jaxinv.sampling.kernel import Info, Kernel, Steadiness, jittered_steps, retuned
 from jaxinv.support.hashing import hashed_uniform, nth_seeds
 from jaxinv.support.precision import placed
@@ -58,7 +58,7 @@ class Hamiltonian(Kernel):
             and jax.eval_shape(Term.curvature.fget, term).ndim == 0  # type: ignore[attr-defined]
             for term in energy.terms
         )
-        mass = with_scales(without_rank(energy, centre, walls=True), uneven, energy, centre)
+        mass = with_scales(dense_or_fourier(energy, centre, walls=True), uneven, energy, centre)
         return cls(*cls._settings(energy, centre, mass))
 
     @classmethod

@@ -91,6 +91,16 @@ def test_the_closed_form_is_kriging_on_a_grid_too_large_for_dense_algebra():
     assert exact.log_evidence == pytest.approx(evidence, abs=0.02)
 
 
+def test_a_far_mean_costs_no_precision():
+    seen = operators.Mask(np.arange(40) % 8 == 0)
+
+    def mean(level):
+        noise = likelihoods.Gaussian(seen, level + np.sin(np.arange(5.0)), sd=0.01)
+        return closed_form(ji.Posterior(noise, priors.Matern(sd=1, length=9, mean=level))).mean
+
+    np.testing.assert_allclose(mean(1e6) - 1e6, mean(0), atol=1e-4)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("shape", "share"), [((24, 20), 0.1), ((600,), 1)], ids=str)
 def test_unknown_sd_and_length_match_quadrature(shape, share):

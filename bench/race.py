@@ -15,29 +15,19 @@ def run_for(posterior, seconds, method="auto", seed=0):
     return timed(ji.cm_estimate, posterior, jax.random.key(seed), **options)
 
 
-class Judge:
-    """Two independent runs measure each other's error, and then serve as the reference."""
-
-    def __init__(self, posterior, seconds):
-        (self.run, self.seconds), (self.other, _) = (
-            run_for(posterior, seconds, seed=seed) for seed in (1, 2)
-        )
-        # The two runs' errors add, each in inverse proportion to its length.
-        draws, others = self.run.diagnostics["draws"], self.other.diagnostics["draws"]
-        self.own_error = self._error(self.run) * draws / (draws + others)
-
-    def _error(self, run):
-        return squared_error(run.mean, run.std, self.other.mean, self.other.std)
-
-    def effective_draws(self, run):
-        return 2 / (self._error(run) - self.own_error)
+def effective_draws(run, other, *rivals):
+    """Of `run` and the rivals. `other` is the reference, whose own error `run` reveals."""
+    errors = [squared_error(each.mean, each.std, other.mean, other.std) for each in (run, *rivals)]
+    # The two runs' errors add, each in inverse proportion to its length.
+    draws, others = run.diagnostics["draws"], other.diagnostics["draws"]
+    return [2 / (error - errors[0] * draws / (draws + others)) for error in errors]
 
 
 def race(posterior, seconds, warmup, *, with_blackjax=False):
-    judge = Judge(posterior, seconds)
-    draws = judge.run.draws
+    (first, taken), (other, _) = (run_for(posterior, seconds, seed=seed) for seed in (1, 2))
+    draws = first.draws
     runs = {
-        f"jaxinv auto ({judge.run.method}), whole call": (judge.run, judge.seconds),
+        f"jaxinv auto ({first.method}), whole call": (first, taken),
         "jaxinv hmc, whole call": run_for(posterior, seconds, "hmc"),
     }
     notes = []
@@ -52,7 +42,8 @@ def race(posterior, seconds, warmup, *, with_blackjax=False):
         except ModuleNotFoundError as absent:
             notes.append({"sampler": f"skipped: {absent.name} is not installed"})
 
-    rates = {name: judge.effective_draws(run) / taken for name, (run, taken) in runs.items()}
+    counts = effective_draws(first, other, *[run for run, _ in runs.values()][1:])
+    rates = {name: count / runs[name][1] for name, count in zip(runs, counts, strict=True)}
     baseline = rates.get("NumPyro NUTS, after warm-up")
     rows = []
     for name, (run, taken) in runs.items():

@@ -6,9 +6,9 @@ import numpy as np
 import jaxinv as ji
 from bench import peers
 from bench.__main__ import in_own_process
-from bench.cases import squared_error
 from bench.pde import SCALARS, measured, posterior_of
 from bench.problems import timed
+from bench.race import effective_draws
 
 
 def _quick(name):
@@ -59,9 +59,7 @@ def _race(cm, seconds, nuts_seconds):
     other, model = _sampled(64, 1)[0], _Whitened(cm.posterior)
     draws = model.of(cm.joint_draws())
     nuts = peers.nuts(model, draws, nuts_seconds, 15, jax.jit(jax.vmap(model.field)))
-    errors = [squared_error(run.mean, run.std, other.mean, other.std) for run in (cm, nuts)]
-    own = errors[0] * (count := cm.diagnostics["draws"]) / (count + other.diagnostics["draws"])
-    ours, theirs = 2 / (np.array(errors) - own)
+    ours, theirs = effective_draws(cm, other, nuts)
     times = {"whole call": seconds, "after warm-up": cm.diagnostics["sampling_seconds"]}
     rows = [
         {"task": name, "effective draws / s": ours / taken}

@@ -1,17 +1,18 @@
 """Sampling time per effective draw and pixel, after warm-up, as the same scene grows."""
 
 from bench.problems import blur, observed
-from bench.race import Judge, run_for
+from bench.race import effective_draws, run_for
 
 
 def run(quick):
     rows, smallest = [], {}
     for side, seconds in [(64, 8), (256, 15)] if quick else [(256, 12), (1024, 45)]:
         posterior = observed(blur((side, side)))
-        judge = Judge(posterior, seconds)
-        runs = {"auto": judge.run, "hmc": run_for(posterior, 3 * seconds, "hmc")[0]}
-        for method, estimate in runs.items():
-            per_draw = estimate.diagnostics["sampling_seconds"] / judge.effective_draws(estimate)
+        auto, other = (run_for(posterior, seconds, seed=seed)[0] for seed in (1, 2))
+        runs = {"auto": auto, "hmc": run_for(posterior, 3 * seconds, "hmc")[0]}
+        counts = effective_draws(auto, other, runs["hmc"])
+        for (method, estimate), count in zip(runs.items(), counts, strict=True):
+            per_draw = estimate.diagnostics["sampling_seconds"] / count
             cost = 1e9 * per_draw / side**2
             rows.append(
                 {

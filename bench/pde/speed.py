@@ -1,5 +1,7 @@
 """Conductivity at 64² from 121 sensors at 1% noise, with three scalars."""
 
+import warnings
+
 import jax
 import numpy as np
 
@@ -12,6 +14,7 @@ from bench.race import effective_draws
 
 
 def _quick(name):
+    warnings.simplefilter("ignore", ji.ConvergenceWarning)  # that the Gaussian is poor
     measured()
     (found, first), (_, again) = (timed(getattr(ji, name), posterior_of(64)) for _ in range(2))
     steps = found.iterations if name == "map_estimate" else found.diagnostics["map_iterations"]
@@ -34,43 +37,44 @@ def _row(n, cm, seconds):
     }
 
 
-class _Whitened:
-    """NUTS gets the priors' white coordinates, as an expert would write the model."""
+class _Flat:
+    """The model as NUTS takes it: as it is written, or in the priors' white coordinates."""
 
-    def __init__(self, posterior):
-        (term,) = posterior.priors[0].prior.terms((64, 64))
-        self.posterior, self.term, self.sds = posterior, term, np.array(list(SCALARS.values()))
+    def __init__(self, posterior, white):
+        (self.term,) = posterior.priors[0].prior.terms((64, 64))
+        self.posterior, self.white, self.sds = posterior, white, np.array(list(SCALARS.values()))
 
-    def field(self, white):
-        return self.term.operator.left_inverse()(white[:-3].reshape(64, 64)) / self.term.scale
+    def field(self, x):
+        m = x[:-3].reshape(64, 64)
+        return self.term.operator.left_inverse()(m) / self.term.scale if self.white else m
 
-    def energy(self, white):
-        values = dict(zip(SCALARS, white[-3:] * self.sds, strict=True)) | {"m": self.field(white)}
-        return self.posterior.likelihoods[0].energy(values) + white @ white / 2
+    def energy(self, x):
+        values = dict(zip(SCALARS, x[-3:] * self.sds, strict=True)) | {"m": self.field(x)}
+        if self.white:
+            return self.posterior.likelihoods[0].energy(values) + x @ x / 2
+        return self.posterior.energy(values)
 
     def of(self, draws):
-        fields = jax.jit(jax.vmap(self.term.operator))(draws["m"]) * self.term.scale
+        m = jax.vmap(self.term.operator)(draws["m"]) * self.term.scale if self.white else draws["m"]
         scalars = np.transpose([draws[name] for name in SCALARS]) / self.sds
-        return np.hstack([fields.reshape(len(fields), -1), scalars]).astype(np.float32)
+        return np.hstack([m.reshape(len(m), -1), scalars]).astype(np.float32)
 
 
-def _race(cm, seconds, nuts_seconds):
+def _race(cm, seconds, white):
     """By the real error in the field; a second run is the reference."""
-    other, model = _sampled(64, 1)[0], _Whitened(cm.posterior)
-    draws = model.of(cm.joint_draws())
-    nuts = peers.nuts(model, draws, nuts_seconds, 15, jax.jit(jax.vmap(model.field)))
-    ours, theirs = effective_draws(cm, other, nuts)
-    times = {"whole call": seconds, "after warm-up": cm.diagnostics["sampling_seconds"]}
-    rows = [
-        {"task": name, "effective draws / s": ours / taken}
-        | {"× NUTS": ours / taken / (theirs / nuts.seconds)}
-        for name, taken in times.items()
-    ]
-    return [*rows, {"task": "NUTS, after warm-up", "effective draws / s": theirs / nuts.seconds}]
+    other = _sampled(64, 1)[0]
+    rows, times = [], np.array([seconds, cm.diagnostics["sampling_seconds"]])
+    for model in (_Flat(cm.posterior, each) for each in white):
+        nuts = peers.nuts(model, model.of(cm.joint_draws()), 60, 10, jax.jit(jax.vmap(model.field)))
+        ours, theirs = effective_draws(cm, other, nuts)
+        whole, warm = ours / times / (theirs / nuts.seconds)
+        row = {"task": "NUTS" + ", in white coordinates" * model.white, "seconds": nuts.seconds}
+        rows.append(row | {"our whole call, ×": whole, "after warm-up, ×": warm})
+    return rows
 
 
 def run(quick):
     rows = [in_own_process(_quick, name) for name in ("map_estimate", "laplace_estimate")]
     cm, seconds = _sampled(64)
-    rows += [_row(64, cm, seconds), *_race(cm, seconds, 60)]
+    rows += [_row(64, cm, seconds), *_race(cm, seconds, [False] if quick else [False, True])]
     return rows + [_row(n, *_sampled(n)) for n in ([] if quick else [32, 128])]

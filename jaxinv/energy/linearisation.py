@@ -106,8 +106,8 @@ def probed_precisions(energy: Energy, x: Array) -> np.ndarray:
     measured, found = energy.only(is_measured), np.zeros(energy.size)
     if measured.terms:
         found += np.square(sketch(measured, x, np.random.default_rng(0)), dtype=float).sum(0)
-    rest = total(precisions(energy.without(is_measured), x).by_term)
-    return found.reshape(x.shape) + np.asarray(rest)
+    by_term = jax.device_get(precisions(energy.without(is_measured), x).by_term)
+    return sum(by_term, found.reshape(x.shape))
 
 
 def firmness(energy: Energy) -> Array:

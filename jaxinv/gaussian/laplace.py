@@ -78,7 +78,9 @@ def approximation(model: Standardised, mode: Array) -> Standardised:
     terms = [linearised(term, mode) for term in energy.terms]
     if informed:
         terms = [*energy.without(is_measured).terms, of_rows(informed.rows, energy)]
-    energy = energy.with_terms(t.replace(offset=-applied(t.operator, mode)) for t in terms)
+    energy = energy.with_terms(
+        t.replace(offset=placed(-np.asarray(applied(t.operator, mode)))) for t in terms
+    )
     units = dict.fromkeys(model.units, 1.0)
     return Standardised(energy, energy, Parameters(), np.zeros(()), units)
 

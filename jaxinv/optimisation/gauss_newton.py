@@ -16,6 +16,7 @@ from jaxinv.energy.terms import Energy
 from jaxinv.optimisation.common import Iterate, is_due
 from jaxinv.preconditioners.low_rank import has_exact_root, has_few_data, informed_at, low_rank
 from jaxinv.preconditioners.preconditioner import Preconditioner
+from jaxinv.preconditioners.prior_roots import is_exact
 from jaxinv.preconditioners.structural import for_many_data, is_small
 
 _MOST_SOLVER_STEPS = 100
@@ -62,6 +63,13 @@ def _newton_step(
     return pushed(latent), -jnp.sum(latent * right)
 
 
+@jax.jit
+def _direct_step(preconditioner: Preconditioner, gradient: Array) -> tuple[Array, Array]:
+    """`_newton_step`, if the preconditioner is the Hessian's own root."""
+    latent = -preconditioner.pull(gradient)
+    return preconditioner.push(latent), -jnp.sum(latent**2)
+
+
 def _backtracked(energy: Energy, x: Array, step: np.ndarray, slope: float) -> tuple[float, float]:
     """A multiple of `step` that lowers U enough, or 0; and the change in U."""
     length = 1.0
@@ -83,14 +91,12 @@ def gauss_newton_iterates(energy: Energy, x: Array) -> Iterator[Iterate]:
             exact = informed is not None and has_few_data(energy)
             preconditioner = low_rank(energy, informed) if informed else for_many_data(energy, x)
         rows = informed.rows if informed and exact else None
-        step, slope = _newton_step(
-            energy,
-            preconditioner,
-            rows,
-            x,
-            evaluation.gradient(energy, x),
-            _TIGHTEST if exact else tolerance,
-        )
+        gradient = evaluation.gradient(energy, x)
+        if exact and is_exact(energy):
+            step, slope = _direct_step(preconditioner, gradient)
+        else:
+            limit = _TIGHTEST if exact else tolerance
+            step, slope = _newton_step(energy, preconditioner, rows, x, gradient, limit)
         step, slope = np.asarray(step), float(slope)
         length, change = _backtracked(energy, x, step, slope) if slope < 0 else (0, 0)
         if length:

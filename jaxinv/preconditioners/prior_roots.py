@@ -33,6 +33,16 @@ def rooted_terms(energy: Energy) -> Energy:
     return energy.without(is_measured).touching(names)
 
 
+def is_exact(energy: Energy) -> bool:
+    """Whether L Lᵀ is the priors' covariance itself."""
+    apart = all(len(term.variables) == 1 for term in energy.without(is_measured).terms)
+    return apart and all(
+        triangular_root(block)
+        or (block.terms and all(t.operator.pointwise and t.weight is None for t in block.terms))
+        for block in prior_blocks(energy)
+    )
+
+
 def _sds(block: Energy, vague: Array) -> Array:
     if W := triangular_root(block):
         return jnp.exp(W.log_sds) / block.terms[0].scale

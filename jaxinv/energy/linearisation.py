@@ -11,9 +11,9 @@ from jax import Array
 from jaxinv.energy.fitting import is_measured
 from jaxinv.energy.propriety import counted_outputs
 from jaxinv.energy.terms import Energy, Term, total
-from jaxinv.energy.widths import precisions
 from jaxinv.operators import Matrix
 from jaxinv.operators.base import Wrapper
+from jaxinv.operators.linearity import applied
 from jaxinv.potentials import Square
 
 BATCH = 32
@@ -81,18 +81,32 @@ def _pushed(energy: Energy, x: Array, directions: Array) -> Array:
 
 def _in_batches(function: Callable, energy: Energy, x: Array, rows: Any) -> np.ndarray:
     batches = np.asarray(rows, x.dtype).reshape(len(rows) // BATCH, BATCH, -1)
-    found = np.concatenate([function(energy, x, batch) for batch in batches])
-    return np.nan_to_num(found, posinf=0, neginf=0)
+    return np.concatenate([function(energy, x, batch) for batch in batches])
 
 
 def jacobian_rows(energy: Energy, x: Array, probes: np.ndarray) -> np.ndarray:
     """`probes` J, where JᵀJ is the typical Hessian near x. Any solver has this reverse mode."""
-    return _in_batches(_pulled, energy, x, probes)
+    return np.nan_to_num(_in_batches(_pulled, energy, x, probes), posinf=0, neginf=0)
 
 
 def jacobian_images(energy: Energy, x: Array, directions: np.ndarray) -> np.ndarray:
     """`directions` Jᵀ."""
-    return _in_batches(_pushed, energy, x, directions)
+    return np.nan_to_num(_in_batches(_pushed, energy, x, directions), posinf=0, neginf=0)
+
+
+@jax.jit
+def _residual_probes(squares: Energy, outputs: list[Array]) -> Array:
+    pairs = zip(squares.terms, outputs, strict=True)
+    parts = (
+        t.smoothed_gradient(y) / jnp.where(t.curvature > 0, t.curvature, 1) ** 0.5 for t, y in pairs
+    )
+    return jnp.tile(jnp.concatenate([_as_reals(part) for part in parts]), (BATCH, 1))
+
+
+def gradient_by_rows(squares: Energy, x: Array) -> np.ndarray:
+    """From the program for the rows, so that a solver's adjoint is compiled only once."""
+    probes = _residual_probes(squares, [applied(term.operator, x) for term in squares.terms])
+    return _in_batches(_pulled, squares, x, probes)[0].reshape(x.shape)
 
 
 def sketch(energy: Energy, x: Array, rng: np.random.Generator) -> np.ndarray:
@@ -101,13 +115,10 @@ def sketch(energy: Energy, x: Array, rng: np.random.Generator) -> np.ndarray:
     return jacobian_rows(energy, x, signs / BATCH**0.5)
 
 
-def probed_precisions(energy: Energy, x: Array) -> np.ndarray:
-    """`precisions`, from the program for the likelihoods' rows, which is compiled already."""
-    measured, found = energy.only(is_measured), np.zeros(energy.size)
-    if measured.terms:
-        found += np.square(sketch(measured, x, np.random.default_rng(0)), dtype=float).sum(0)
-    by_term = jax.device_get(precisions(energy.without(is_measured), x).by_term)
-    return sum(by_term, found.reshape(x.shape))
+def measured_precisions(energy: Energy, x: Array) -> np.ndarray:
+    """The likelihoods' part of `precisions`, from the program for their rows."""
+    rows = sketch(energy.only(is_measured), x, np.random.default_rng(0))
+    return np.square(rows, dtype=float).sum(0).reshape(x.shape)
 
 
 def firmness(energy: Energy) -> Array:

@@ -12,7 +12,7 @@ from jax import Array
 
 from jaxinv.energy.coordinates import MOST_ORIGINS, Standardised, result_dtype
 from jaxinv.energy.evaluation import value
-from jaxinv.energy.linearisation import probed_precisions
+from jaxinv.energy.linearisation import measured_precisions
 from jaxinv.energy.terms import Energy, is_bound, is_constraint, total
 from jaxinv.energy.widths import is_even, precisions, uneven_scales, wall_precision
 from jaxinv.optimisation.common import Iterate
@@ -26,6 +26,7 @@ from jaxinv.optimisation.quasi_newton import (
 )
 from jaxinv.optimisation.splitting import split_iterates
 from jaxinv.optimisation.starts import allowed, best_of, default_start, natural_starts
+from jaxinv.preconditioners.low_rank import has_exact_root
 from jaxinv.support.clock import Clock
 
 ROUGH_TOLERANCE = 0.05
@@ -208,11 +209,12 @@ def minimum_dtype(model: Standardised, z: Array, tol: float) -> np.dtype:
     return dtype if rise <= 0.1 * tol * z.size else np.dtype(float)
 
 
-def _own_widths(energy: Energy, minimum: Minimum) -> np.ndarray:
-    if minimum.method != "gauss-newton":
+def _own_widths(model: Standardised, minimum: Minimum) -> np.ndarray:
+    """Each element's, given the others."""
+    energy = model.typical
+    if minimum.method != "gauss-newton" or not has_exact_root(energy):
         return np.asarray(precisions(energy, minimum.x).whole) ** -0.5
-    with np.errstate(divide="ignore"):
-        return probed_precisions(energy, minimum.x) ** -0.5
+    return (measured_precisions(energy, minimum.x) + (model.unit / model.finest) ** 2) ** -0.5
 
 
 def find_minimum(
@@ -236,7 +238,7 @@ def find_minimum(
         model, start = recentred(model, minimum.x)
     failure = ((rough or far) and clock.expired) or minimum.failure
     if not failure and not model.exact.linear:
-        failure = model.too_coarse(np.asarray(minimum.x), _own_widths(model.typical, minimum))
+        failure = model.too_coarse(np.asarray(minimum.x), _own_widths(model, minimum))
     elif not failure:
         failure = model.too_coarse()
     return model, minimum._replace(iterations=done, failure=failure)

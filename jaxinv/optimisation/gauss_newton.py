@@ -11,7 +11,7 @@ from jax import Array
 
 from jaxinv.energy import evaluation
 from jaxinv.energy.fitting import is_measured
-from jaxinv.energy.linearisation import linearised, of_rows
+from jaxinv.energy.linearisation import gradient_by_rows, linearised, of_rows
 from jaxinv.energy.terms import Energy
 from jaxinv.optimisation.common import Iterate, is_due
 from jaxinv.preconditioners.low_rank import has_exact_root, has_few_data, informed_at, low_rank
@@ -64,9 +64,11 @@ def _newton_step(
 
 
 @jax.jit
-def _direct_step(preconditioner: Preconditioner, gradient: Array) -> tuple[Array, Array]:
-    """`_newton_step`, if the preconditioner is the Hessian's own root."""
-    latent = -preconditioner.pull(gradient)
+def _direct_step(
+    believed: Energy, preconditioner: Preconditioner, x: Array, pull: Array
+) -> tuple[Array, Array]:
+    """`_newton_step`, if the preconditioner is the Hessian's own root. `pull` is the data's."""
+    latent = -preconditioner.pull(pull + believed.gradient(x))
     return preconditioner.push(latent), -jnp.sum(latent**2)
 
 
@@ -91,10 +93,11 @@ def gauss_newton_iterates(energy: Energy, x: Array) -> Iterator[Iterate]:
             exact = informed is not None and has_few_data(energy)
             preconditioner = low_rank(energy, informed) if informed else for_many_data(energy, x)
         rows = informed.rows if informed and exact else None
-        gradient = evaluation.gradient(energy, x)
         if exact and is_exact(energy):
-            step, slope = _direct_step(preconditioner, gradient)
+            pull = gradient_by_rows(energy.only(is_measured), x)
+            step, slope = _direct_step(energy.without(is_measured), preconditioner, x, pull)
         else:
+            gradient = evaluation.gradient(energy, x)
             limit = _TIGHTEST if exact else tolerance
             step, slope = _newton_step(energy, preconditioner, rows, x, gradient, limit)
         step, slope = np.asarray(step), float(slope)

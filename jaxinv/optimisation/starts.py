@@ -17,10 +17,13 @@ from jaxinv.energy.conditionals import (
 )
 from jaxinv.energy.evaluation import gradient, value
 from jaxinv.energy.fitting import is_measured, least_squares
+from jaxinv.energy.linearisation import gradient_by_rows
 from jaxinv.energy.terms import Energy, Term, is_bound, is_constraint
 from jaxinv.optimisation.common import feasible
+from jaxinv.optimisation.gauss_newton import is_least_squares
 from jaxinv.optimisation.quasi_newton import quasi_newton_iterates
 from jaxinv.potentials import Potential
+from jaxinv.preconditioners.low_rank import has_exact_root
 from jaxinv.support.clock import Clock
 from jaxinv.support.precision import placed, working_dtype
 
@@ -39,6 +42,14 @@ def _level_start(energy: Energy, level: float, ripple: np.ndarray) -> Array:
     lower, upper = jax.device_get(energy).bounds(np)
     margin = np.minimum(abs(level), (upper - lower) / 2) / 8
     return placed(np.clip(level * (1 + ripple), lower + margin, upper - margin))
+
+
+def _has_gradient(energy: Energy, x: Array) -> bool:
+    by_rows = (
+        is_least_squares(energy) and has_exact_root(energy) and not energy.linear
+    )  # as the solver will
+    found = gradient_by_rows(energy.only(is_measured), x) if by_rows else gradient(energy, x)
+    return bool(np.isfinite(np.asarray(found)).all())
 
 
 class _Trespass(Potential):
@@ -93,7 +104,7 @@ def default_start(energy: Energy) -> Array:
         values = np.array([value(energy, _level_start(energy, level, ripple)) for level in group])
         for index in np.argsort(values, stable=True):
             x = _level_start(energy, group[index], ripple)
-            if np.isfinite(values[index]) and np.isfinite(np.asarray(gradient(energy, x))).all():
+            if np.isfinite(values[index]) and _has_gradient(energy, x):
                 return x
     if energy.linear and (x := _strictly_inside(energy)) is not None:
         return x

@@ -28,12 +28,12 @@ _SKETCHED = 16
 """The draws over which one refit averages the Hessian."""
 _WILDEST = 4
 """No draw counts for more than so many times the usual one."""
-_SPARE_ROWS = 128
+_SPARE_ROWS = 32
 """Beyond those at one point, for the directions into which a nonlinear map's turn."""
 
 
 class LowRank(Hamiltonian):
-    usual_target = 0.8
+    usual_target = 0.75
     longest_first_window, most_windows = 12, 4
     """The mass comes from Jacobians, and needs few draws."""
     observed_draws = _SKETCHED
@@ -57,7 +57,7 @@ class LowRank(Hamiltonian):
 
     @staticmethod
     def _tested_together(energy: Energy) -> int:
-        return 1 if _has_fixed_hessian(energy) else _SPARE_ROWS
+        return 1 if _has_fixed_hessian(energy) else 100  # about as many directions are informed
 
     def _has_corners(self, energy: Energy) -> bool:
         return not _has_fixed_hessian(energy)

@@ -1,8 +1,12 @@
 import gc
+import os
 from pathlib import Path
 
 import jax
 import pytest
+
+# Tests mostly compile. This spares LLVM's last polish, and leaves XLA's own rewrites as they are.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
 
 MAPPINGS = Path("/proc/self/maps")
 MOST_MAPPINGS = 40_000

@@ -83,7 +83,9 @@ def far_apart(shape: Shape, spacing: tuple[float, ...], steps: int) -> np.ndarra
     for level, (strides, _) in enumerate(_lattices(shape, spacing)):
         points = colours[*(slice(None, None, stride) for stride in strides)]
         places = np.ix_(*(np.arange(n) % steps for n in points.shape))
-        points[...] = functools.reduce(lambda code, place: steps * code + place, places, level)
+        points[...] = np.ravel_multi_index(places, (steps,) * len(shape)) + level * steps ** len(
+            shape
+        )
     colours.flat[0] = -1
     return np.unique(colours.ravel(), return_inverse=True)[1]
 

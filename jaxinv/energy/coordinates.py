@@ -67,8 +67,8 @@ def _probed_unit(energy: Energy) -> float:
 def natural_unit(energy: Energy) -> float:
     slopes = list(filter(None, map(typical_slope, _soft_terms(energy))))
     if not slopes:
-        supports = (term.potential.support for term in energy.only(is_bound).terms)
-        widths = np.hstack([0, *(np.ravel(upper - lower) for lower, upper in supports)])  # type: ignore[misc]
+        supports: Any = (term.potential.support for term in energy.only(is_bound).terms)
+        widths = np.hstack([np.zeros(1), *(np.ravel(upper - lower) for lower, upper in supports)])
         slopes = [1 / (widths[np.isfinite(widths)].max() or _probed_unit(energy))]
     unit = power_of_two(math.exp(-np.mean(np.log(slopes))))
     return unit if energy.linear or not 1 / _UNNATURAL_UNIT < unit < _UNNATURAL_UNIT else 1.0

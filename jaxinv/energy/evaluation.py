@@ -22,8 +22,8 @@ def _value(energy: Energy, x: Array, outputs: list) -> Array:
     return total(term.value(x) if y is None else term.values(y).sum() for term, y in pairs)
 
 
-def value(energy: Energy, x: Array) -> Array:
-    return _value(energy, x, _outputs(energy, x))
+def value(energy: Energy, x: Any) -> float:
+    return float(_value(energy, x, _outputs(energy, x)))
 
 
 @jax.jit
@@ -34,6 +34,6 @@ def _change(energy: Energy, x: Array, step: Array, before: list, after: list) ->
     )
 
 
-def change(energy: Energy, x: Any, step: Any) -> Array:
+def change(energy: Energy, x: Any, step: Any) -> float:
     later = jax.device_put(np.add(x, step))
-    return _change(energy, x, step, _outputs(energy, x), _outputs(energy, later))
+    return float(_change(energy, x, step, _outputs(energy, x), _outputs(energy, later)))

@@ -54,7 +54,7 @@ def _evidence(posterior: Posterior, mode: Mode, diagnostics: dict[str, float]) -
         normalisers = log_normalisers(posterior)
     except ValueError:
         return {}
-    least = float(value(mode.model.typical, mode.minimum.x))
+    least = value(mode.model.typical, mode.minimum.x)
     volume = log_volume(mode.model, diagnostics["log_determinant"])
     return {"log_evidence": volume - least - normalisers}
 

@@ -110,7 +110,7 @@ def map_estimate(
     return MAPEstimate(
         x=next(iter(fields.values())),
         _fields=fields,
-        objective=float(value(model.energy, minimum.x)),
+        objective=value(model.energy, minimum.x),
         converged=failure is None,
         iterations=minimum.iterations,
         method=minimum.method,

@@ -37,7 +37,7 @@ def _factorised(model: Standardised) -> tuple[Standardised, Form]:
 
 def _log_integral(model: Standardised, form: Form) -> float:
     """log ∫ exp(−energy) dx."""
-    least = float(value(model.typical, placed(form.mean.reshape(model.exact.shape))))
+    least = value(model.typical, placed(form.mean.reshape(model.exact.shape)))
     return log_volume(model, form.log_determinant) - least
 
 

@@ -87,7 +87,7 @@ def approximation(model: Standardised, mode: Array) -> Standardised:
 
 def _excess(energy: Energy, gaussian: Energy, mode: Array, step: np.ndarray) -> float:
     """How much more U rises than the Gaussian's energy."""
-    return float(change(energy, mode, step)) - float(change(gaussian, mode, step))
+    return change(energy, mode, step) - change(gaussian, mode, step)
 
 
 def mismatch(energy: Energy, gaussian: Energy, mode: Array, draws: np.ndarray) -> float:

@@ -33,6 +33,11 @@ def is_least_squares(energy: Energy) -> bool:
     return squares and (not energy.linear or has_exact_root(energy))
 
 
+def goes_by_rows(energy: Energy) -> bool:
+    """Whether the likelihoods' derivatives all come from the program for their rows."""
+    return not energy.linear and is_least_squares(energy) and has_exact_root(energy)
+
+
 @jax.jit
 def _newton_step(
     energy: Energy,
@@ -76,7 +81,7 @@ def _backtracked(energy: Energy, x: Array, step: np.ndarray, slope: float) -> tu
     """A multiple of `step` that lowers U enough, or 0; and the change in U."""
     length = 1.0
     for _ in range(_TRIALS):
-        change = float(evaluation.change(energy, x, length * step))
+        change = evaluation.change(energy, x, length * step)
         if change <= _SUFFICIENT * length * slope:
             return length, change
         best = slope * length / 2 / (slope * length - change)  # of the parabola through both

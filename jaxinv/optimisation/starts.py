@@ -20,10 +20,9 @@ from jaxinv.energy.fitting import is_measured, least_squares
 from jaxinv.energy.linearisation import gradient_by_rows
 from jaxinv.energy.terms import Energy, Term, is_bound, is_constraint
 from jaxinv.optimisation.common import feasible
-from jaxinv.optimisation.gauss_newton import is_least_squares
+from jaxinv.optimisation.gauss_newton import goes_by_rows
 from jaxinv.optimisation.quasi_newton import quasi_newton_iterates
 from jaxinv.potentials import Potential
-from jaxinv.preconditioners.low_rank import has_exact_root
 from jaxinv.support.clock import Clock
 from jaxinv.support.precision import placed, working_dtype
 
@@ -45,10 +44,8 @@ def _level_start(energy: Energy, level: float, ripple: np.ndarray) -> Array:
 
 
 def _has_gradient(energy: Energy, x: Array) -> bool:
-    by_rows = (
-        is_least_squares(energy) and has_exact_root(energy) and not energy.linear
-    )  # as the solver will
-    found = gradient_by_rows(energy.only(is_measured), x) if by_rows else gradient(energy, x)
+    measured = energy.only(is_measured)
+    found = gradient_by_rows(measured, x) if goes_by_rows(energy) else gradient(energy, x)
     return bool(np.isfinite(np.asarray(found)).all())
 
 

@@ -87,7 +87,7 @@ class TileBasis(Basis):
         """Of both, over each tile."""
         return (self._cut(jnp.roll(x, self.shift, self._axes)) + latent).sum(self._axes)
 
-    def spread(self, values: Array) -> Array:
+    def for_elements(self, values: Array) -> Array:
         """Each tile's value, for each of its elements."""
         tiles = jnp.broadcast_to(jnp.expand_dims(values, self._axes), self.latent_shape)
         return jnp.roll(self._joined(tiles), -self.shift, self._axes)
@@ -145,4 +145,4 @@ class Tiled(Hamiltonian):
         return basis.sums(own + step * total(t.secant(x, step) for t in energy.terms), kinetic)
 
     def _for_elements(self, basis: TileBasis, accepted: Array) -> Array:
-        return basis.spread(accepted)
+        return basis.for_elements(accepted)

@@ -87,6 +87,7 @@ def test_output_that_appears_during_a_run_is_kept(folder):
     np.testing.assert_allclose(results(written)["map"], TRUTH, 1e-6)
 
 
+@pytest.mark.slow
 def test_ct_finds_the_centre_and_leaves_out_dead_bins(capsys):
     noise = 0.3 * np.random.default_rng(0).standard_normal(SINOGRAM.shape)
     counts = 5e4 * np.exp(-(SINOGRAM + noise) / 20)
@@ -103,6 +104,7 @@ def test_ct_finds_the_centre_and_leaves_out_dead_bins(capsys):
     assert error(results()["map"], picture(HEAD, 13, (54, 54), 36 / 54)) < 0.06
 
 
+@pytest.mark.slow
 def test_what_is_left_out_is_inferred_and_printed(capsys):
     assert main(["deblur", "image.npy", "--psf=psf.npy", "--target-ess=10", "--out=out"]) == 0
     printed = capsys.readouterr().out

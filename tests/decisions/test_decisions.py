@@ -120,6 +120,7 @@ def test_complex_unknowns():
     assert Absolute()(np.array([3 + 4j]), np.zeros(1)) == 7
 
 
+@pytest.mark.slow
 def test_the_mean_has_a_lower_bayes_risk_than_the_mode():
     def mean(posterior, key):
         return ji.cm_estimate(posterior, key, method="hmc", track=TRACK).mean

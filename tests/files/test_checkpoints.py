@@ -61,6 +61,7 @@ def after_offers(count, action, warm=False):
         yield
 
 
+@pytest.mark.slow
 def test_a_process_killed_in_a_write_resumes_to_the_unbroken_result(tmp_path):
     command = [sys.executable, "-c", KILLED_WHILE_WRITING, tmp_path / "run"]
     killed = subprocess.run(command, cwd=Path(__file__).parents[2], timeout=300)
@@ -71,6 +72,7 @@ def test_a_process_killed_in_a_write_resumes_to_the_unbroken_result(tmp_path):
 
 
 @pytest.mark.parametrize("method", ["hmc", "local"])
+@pytest.mark.slow
 def test_crashes_at_random_moments_change_nothing(tmp_path, method):
     options = {"unknowns": True, "method": method}
     for count in np.random.default_rng(0).integers(1, 150, 5):  # warm-up makes about 400 offers

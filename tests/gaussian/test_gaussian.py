@@ -50,6 +50,7 @@ def test_the_textbook_deconvolution_agrees_with_numpy(order):
     np.testing.assert_allclose(cm.interval()[1], mean + 1.959964 * std, atol=1e-4 * std.max())
 
 
+@pytest.mark.slow
 def test_hmc_agrees_with_the_closed_form_on_the_textbook_deconvolution():
     posterior = deconvolution()
     exact, cm = closed_form(posterior), ji.cm_estimate(posterior, KEY, method="hmc", target_ess=50)

@@ -167,6 +167,7 @@ def test_running_out_of_time_is_reported():
     assert not best.converged and np.isfinite(best.objective)
 
 
+@pytest.mark.slow
 def test_out_of_time_with_an_unknown_parameter_gives_the_best_so_far(monkeypatch):
     rng, truth = np.random.default_rng(0), scene() * (1 + 1j)
     coils = np.exp(2j * np.pi * rng.random((2, *SHAPE)))

@@ -105,6 +105,7 @@ def test_the_local_sampler_agrees_with_hmc(factors):
 
 
 @pytest.mark.parametrize("method", ["hmc", "local"])
+@pytest.mark.slow
 def test_unknown_parameters_against_their_exact_marginal(method):
     rng = np.random.default_rng(3)
     blur = operators.Convolution([0.3, 0.5, 0.2], 40, boundary="zero")

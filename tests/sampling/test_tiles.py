@@ -50,7 +50,8 @@ def test_each_tiles_change_is_that_of_the_whole_energy_if_it_alone_moves(name):
         step = basis.point(basis.encode(noise))
         together = basis.sums(step * total(t.secant(x, step) for t in energy.terms), 0)
         alone = jax.lax.map(
-            lambda one: energy.change(x, step * basis.spread(one)), jnp.eye(9).reshape(9, 3, 3)
+            lambda one: energy.change(x, step * basis.for_elements(one)),
+            jnp.eye(9).reshape(9, 3, 3),
         )
         return together.ravel(), alone
 

@@ -154,6 +154,7 @@ class Scaled(eqx.Module):
 @pytest.mark.parametrize(
     "potential", [Polynomial(jnp.array([3.0, 0, 0])), Scaled(jnp.array([1.0, 2.0]))]
 )
+@pytest.mark.slow
 def test_a_potentials_own_arrays_are_not_taken_for_one_entry_an_output(potential):
     noise = likelihoods.Gaussian(operators.Identity(N), np.arange(N) / 9, sd=1)
     cm = ji.cm_estimate(ji.Posterior(noise, priors.MarkovField(2, potential)), KEY)
@@ -179,6 +180,7 @@ def test_the_same_functions_and_modules_compile_once(caplog):
 
 
 @pytest.mark.parametrize("as_operator", [False, True])
+@pytest.mark.slow
 def test_a_mask_with_another_number_of_holes_compiles_nothing(as_operator, caplog):
     def solve(holes):
         data, seen = np.sin(np.arange(200) / 9), np.arange(200) >= holes

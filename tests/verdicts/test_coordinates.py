@@ -43,6 +43,7 @@ def deblurring(unit=1.0, offset=0.0, gain=1.0, alpha=10.0):
     ("unit", "offset", "gain"),
     [(1e-19, 0, 1), (1e20, 0, 1), (1e25, 0, 1e-25), (10, 3e4, 1), (1, 1e6, 1), (1e-20, -1e-11, 1)],
 )
+@pytest.mark.slow
 def test_deblurring_in_any_units_and_about_any_offset(unit, offset, gain):
     plain, moved = deblurring(), deblurring(unit, offset, gain)
     expected, cm = (ji.cm_estimate(posterior, KEY) for posterior in (plain, moved))
@@ -89,6 +90,7 @@ def test_the_sd_of_a_missing_datum_has_no_units():
     assert cm.converged and np.all(np.abs(cm.mean - [2e22, 2e22, 3e22]) < 5 * cm.mcse)
 
 
+@pytest.mark.slow
 def test_an_inferred_strength_follows_the_units_and_ignores_an_offset():
     plain, moved = (
         ji.cm_estimate(deblurring(unit, offset, alpha=ji.Unknown()), KEY).tracked["alpha"]

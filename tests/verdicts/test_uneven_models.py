@@ -83,6 +83,7 @@ def test_the_minimum_on_a_wall_that_is_pressed_hard():
     np.testing.assert_allclose(best.x, np.where(RARE, 0, 5), atol=0.01)
 
 
+@pytest.mark.slow
 def test_elements_leave_the_spike_of_a_cauchy_prior():
     noise = likelihoods.Gaussian(SAME, 8.0 * RARE, sd=1)
     cm = ji.cm_estimate(ji.Posterior(noise, priors.Cauchy(400)), KEY)
@@ -98,6 +99,7 @@ def star(*bounds):
 
 
 @pytest.mark.parametrize(("method", "bounds"), [("auto", [priors.Positive()]), ("hmc", [])])
+@pytest.mark.slow
 def test_a_star_among_empty_pixels(method, bounds):
     posterior, counts = star(*bounds)
     cm = ji.cm_estimate(posterior, KEY, method=method)
@@ -162,6 +164,7 @@ def test_elements_that_bounds_pin_do_not_hinder():
     assert cm.converged and np.all(cm.draws[:, RARE] == 5)
 
 
+@pytest.mark.slow
 def test_a_failed_gradient_check_spoils_the_verdict():
     def half_seen(x):
         return -(x**2 + jax.lax.stop_gradient(x**2)) / 4

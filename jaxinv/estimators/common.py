@@ -6,14 +6,11 @@ from typing import Any
 import numpy as np
 
 from jaxinv.energy.coordinates import Standardised
-from jaxinv.energy.linearisation import measured_precisions
 from jaxinv.energy.memory import require_memory, working_values
 from jaxinv.energy.propriety import require_proper
 from jaxinv.model import values
 from jaxinv.model.posterior import Posterior
 from jaxinv.optimisation.evidence import scanned
-from jaxinv.optimisation.gauss_newton import goes_by_rows
-from jaxinv.sampling.devices import in_background
 from jaxinv.statistics.summaries import ConvergenceWarning
 from jaxinv.support.clock import Clock
 
@@ -26,8 +23,6 @@ def standardised(
         raise TypeError(f"`posterior` must be a Posterior, not {type(posterior).__name__}.")
     start, chosen = values.starts(posterior, x0)
     model = posterior.standardised(chosen)
-    if goes_by_rows(model.typical):  # another core compiles that meanwhile
-        in_background(measured_precisions, model.typical, model.to_z(np.zeros(model.exact.shape)))
     require_proper(model.typical)
     require_memory(working_values(model.exact), "Use a coarser grid, or solve it in parts.")
     modes = scanned(model, set(chosen), clock)

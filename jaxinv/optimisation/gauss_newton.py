@@ -34,7 +34,7 @@ def is_least_squares(energy: Energy) -> bool:
 
 
 def goes_by_rows(energy: Energy) -> bool:
-    """Whether the likelihoods' derivatives all come from the program for their rows."""
+    """Whether the likelihoods' derivatives may all come from the program for their rows."""
     return not energy.linear and is_least_squares(energy) and has_exact_root(energy)
 
 

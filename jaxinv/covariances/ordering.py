@@ -18,7 +18,7 @@ _NEIGHBOURS = {1: 10, 2: 20, 3: 48}
 """For each number of axes. These keep correlations within about 0.02."""
 _REACHES = {1: 15, 2: 5, 3: 3}
 """Of the search for them, in a level's steps."""
-_PERIOD, _PERIOD_OF_FEW, _FEW = 4, 8, 64
+_PERIOD, _PERIOD_OF_FEW, _FEW = 4, 8, 256
 """The steps between two points of one pass. A coarse lattice, which matters most, affords more."""
 _BATCH = 16, 4096
 """The least and the most points that are computed at once."""

@@ -107,13 +107,15 @@ def _search(
 
 def _ensemble(
     model: Standardised,
+    first: Array,
     centre: Array,
     starts: np.ndarray,
     request: Request,
     rng: np.random.Generator,
 ) -> Ensemble:
     symbolic, typical, count = _strict(model.energy), _strict(model.typical), model.parameters.size
-    kinds = choice.plan(symbolic, typical, centre, request.method)
+    # At the search's first point, which a run that resumes has too.
+    kinds = choice.plan(symbolic, typical, first, request.method)
     moves = None
     if count:
         make = transport_maker(typical, count)
@@ -166,7 +168,10 @@ class _Sampling:
         else:  # only a shell, for the checkpoint to fill
             model, centre = model.about(saved[0]), starts[0]
             points = np.broadcast_to(centre, (request.chains, *centre.shape))
-        self.model, self.ensemble = model, _ensemble(model, centre, points, request, own_rng)
+        self.model, self.ensemble = (
+            model,
+            _ensemble(model, starts[0], centre, points, request, own_rng),
+        )
         region = model.exact.layout.split(request.region & np.less(*model.bounds))
         self.goal = Goal(request.target_ess, region, patient=clock.deadline < math.inf)
         self.phase: WarmUp | Run = (

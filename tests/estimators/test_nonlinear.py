@@ -128,3 +128,12 @@ def test_the_low_rank_sampler_matches_quadrature_of_the_one_informed_direction()
     assert cm.converged and np.abs((cm.mean - gain * mean) / cm.mcse).max() < 4.5
     assert abs(cm["shift"].mean - 0.04 / variance * mean) < 4 * cm["shift"].mcse
     assert np.abs(cm.std / std - 1).max() < 4.5 / (2 * 500) ** 0.5
+
+
+@pytest.mark.slow
+def test_a_low_rank_run_resumes_bit_for_bit(tmp_path):
+    posterior, path = rod(10, 0.05)[0], tmp_path / "run"
+    ji.cm_estimate(posterior, KEY, target_ess=30, checkpoint=path)
+    assert ji.load(path).mean.shape == (SIZE,)
+    resumed = ji.cm_estimate(posterior, KEY, target_ess=200, checkpoint=path)
+    np.testing.assert_array_equal(resumed.mean, ji.cm_estimate(posterior, KEY, target_ess=200).mean)

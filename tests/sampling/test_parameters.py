@@ -19,7 +19,7 @@ from jaxinv.potentials import Square
 from jaxinv.sampling import auxiliary
 from jaxinv.sampling.ensemble import Ensemble
 from jaxinv.sampling.parameters import carrier
-from jaxinv.sampling.transport import untuned_transport
+from jaxinv.sampling.transport import diagonal_transport
 from jaxinv.support.precision import placed
 from tests.fits import KEY, assert_same_run
 
@@ -201,7 +201,7 @@ def test_a_transport_goes_back_and_pays_for_its_jacobian(blurs):
     energy, parameters = model.energy, jax.tree.map(placed, model.parameters)
     mean, x = (model.to_z(0.5 + rng.random((3, 4))) for _ in range(2))
     t, change = placed(rng.normal(0, 0.2, parameters.size)), 0.3 + jnp.zeros(parameters.size)
-    transport = untuned_transport(energy, parameters, 0 * t, mean)
+    transport = diagonal_transport(energy, parameters, 0 * t, mean)
     transport = transport if blurs else transport.mixed(jnp.ones((1, 3)))
 
     @jax.jit

@@ -165,8 +165,11 @@ def calibrate(setting, trials, target_ess=200):
     return row | {"95% intervals cover, %": ", ".join(coverages), "calibrated": bool(calibrated)}
 
 
-def calibrate_tiles(trials, target_ess=200):
-    """So small an image would not be cut by default."""
+def calibrate_tiles(trials, target_ess=500):
+    """So small an image would not be cut by default.
+
+    Its thousand pixels show even the 50 / ESS per cent that a short run's quantiles lose.
+    """
     with mock.patch.object(tiles, "_layout", return_value=(TILE, STRIP, np.inf)):
         row = calibrate(Setting("hmc", learned=True), trials, target_ess)
     return row | {"method": "hmc in tiles"}
@@ -196,7 +199,7 @@ def run(quick: bool) -> list[dict]:
     rows = [calibrate(setting, trials) for setting in settings]
     return [
         *rows,
-        calibrate_tiles(trials),
+        calibrate_tiles(max(trials // 20, 6)),
         calibrate_broken(trials),
         calibrate_without_jacobian(trials),
     ]

@@ -48,4 +48,4 @@ def row(name, trials):
 
 
 def run(quick):
-    return [row(name, 3 if quick else 20) for name in PRIORS]
+    return [row(name, 3 if quick else 10) for name in PRIORS]

@@ -26,7 +26,7 @@ def test_two_variables_and_an_unknown_blur_are_calibrated():
 
 @pytest.mark.slow
 def test_the_learned_prior_is_calibrated_in_tiles():
-    row = calibration.calibrate_tiles(8, target_ess=40)
+    row = calibration.calibrate_tiles(5, target_ess=300)
     assert row["calibrated"], row
 
 

@@ -48,6 +48,11 @@ def of_rows(rows: Array, energy: Energy) -> Term:
     return Term(Square(), Matrix(rows, energy.shape), variables=energy.layout.names)
 
 
+def with_rows(energy: Energy, rows: Array) -> Energy:
+    """With ½ ‖rows x‖² in place of the likelihoods."""
+    return energy.with_terms([*energy.without(is_measured).terms, of_rows(rows, energy)])
+
+
 def counted_values(energy: Energy) -> np.ndarray:
     """For each real number among the terms' outputs, whether it enters the energy."""
     marks = (counted_outputs(t).repeat(1 + t.operator.complex_output) for t in energy.terms)

@@ -15,6 +15,7 @@ from jax import Array
 from jaxinv.energy.blocks import AsComplex, BlockRow, Restricted
 from jaxinv.energy.layout import Layout
 from jaxinv.expressions.algebra import Monomial, Values, given, is_symbolic
+from jaxinv.linalg.cosines import cosine_spectrum
 from jaxinv.linalg.fourier import fast_grid, to_fourier
 from jaxinv.operators import Function
 from jaxinv.operators.base import Wrapper, probed_spectrum
@@ -368,6 +369,11 @@ class Energy(Pytree):
         """The Fourier multiplier that best stands in for the typical Hessian near x."""
         zero = jnp.zeros(jax.eval_shape(lambda: to_fourier(x, grid)).shape)
         return total((t.curvature.mean() * t.gram_spectrum(x, grid) for t in self.terms), zero)
+
+    def cosine_spectrum(self) -> Array:
+        """The same in the cosine basis, for a block's linear terms. It broadcasts to `shape`."""
+        parts = (cosine_spectrum(term.operator.gram_spectrum, self.shape) for term in self.terms)
+        return total(t.curvature.mean() * part for t, part in zip(self.terms, parts, strict=True))
 
     def separates(self, term: Term, grid: Shape) -> bool:
         """Whether the term's Hessian is diagonal in the Fourier basis of `grid`."""

@@ -48,7 +48,7 @@ class Mode(NamedTuple):
 def find_mode(
     posterior: Posterior,
     prepared: tuple[Standardised, np.ndarray | None, tuple],
-    key: Array,
+    key: Array | None,
     tol: float,
     clock: Clock,
     optimizer: optax.GradientTransformation | None = None,
@@ -57,6 +57,7 @@ def find_mode(
     parameters: dict[str, Any] = {}
     sampled = None
     if model.parameters.size:
+        key = jax.random.key(0) if key is None else as_key(key)
         with clock.share(0.8):
             parameters, mean, sampled = _estimated_parameters(model, key, start, rivals, clock)
         model = posterior.given(parameters).standardised()
@@ -99,7 +100,6 @@ def map_estimate(
     if optimizer is not None and not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
         raise TypeError("`optimizer` must be an optax transformation, such as optax.adam(1e-2).")
     with Clock(max_seconds, progress) as clock:
-        key = jax.random.key(0) if key is None else as_key(key)
         mode = find_mode(posterior, standardised(posterior, x0, clock), key, tol, clock, optimizer)
     model, minimum, parameters, _ = mode
     failure, x = mode.failure, model.to_x(minimum.x)

@@ -9,8 +9,7 @@ from jax import Array
 
 from jaxinv.energy.coordinates import Standardised
 from jaxinv.energy.evaluation import change, value
-from jaxinv.energy.fitting import is_measured
-from jaxinv.energy.linearisation import linearised, of_rows
+from jaxinv.energy.linearisation import linearised, of_rows, with_rows
 from jaxinv.energy.parameters import Parameters
 from jaxinv.energy.terms import Energy, Term, is_constraint
 from jaxinv.operators.linearity import applied
@@ -75,9 +74,8 @@ def approximation(model: Standardised, mode: Array) -> Standardised:
     energy = model.typical.without(is_constraint)
     energy = energy.with_terms(_square(term, energy, mode) for term in energy.terms)
     informed = None if energy.linear else informed_at(energy, mode, _NEGLIGIBLE)
-    terms = [linearised(term, mode) for term in energy.terms]
-    if informed:
-        terms = [*energy.without(is_measured).terms, of_rows(informed.rows, energy)]
+    energy = energy if informed is None else with_rows(energy, informed.rows)
+    terms = (linearised(term, mode) for term in energy.terms)
     energy = energy.with_terms(
         t.replace(offset=placed(-np.asarray(applied(t.operator, mode)))) for t in terms
     )

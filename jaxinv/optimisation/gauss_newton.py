@@ -11,11 +11,11 @@ from jax import Array
 
 from jaxinv.energy import evaluation
 from jaxinv.energy.fitting import is_measured
-from jaxinv.energy.linearisation import gradient_by_rows, linearised, of_rows
+from jaxinv.energy.linearisation import gradient_by_rows, linearised, with_rows
 from jaxinv.energy.terms import Energy
 from jaxinv.optimisation.common import Iterate, is_due
 from jaxinv.preconditioners.low_rank import has_exact_root, has_few_data, informed_at, low_rank
-from jaxinv.preconditioners.preconditioner import Preconditioner
+from jaxinv.preconditioners.preconditioner import Preconditioner, pushed
 from jaxinv.preconditioners.prior_roots import is_exact
 from jaxinv.preconditioners.structural import for_many_data, is_small
 
@@ -49,23 +49,20 @@ def _newton_step(
 ) -> tuple[Array, Array]:
     """And U's slope along it. `rows` are the likelihoods' whole Jacobian, if that is at hand."""
     if rows is not None:
-        energy = energy.with_terms([*energy.without(is_measured).terms, of_rows(rows, energy)])
+        energy = with_rows(energy, rows)
     squares, basis = energy.with_terms(linearised(t, x) for t in energy.terms), preconditioner.basis
 
     def pulled(gradient: Array) -> Array:
         return basis.decode(preconditioner.pull(gradient))
 
-    def pushed(latent: Array) -> Array:
-        return preconditioner.push(basis.encode(latent))
-
     right = -pulled(gradient)
     latent, _ = jax.scipy.sparse.linalg.cg(
-        lambda v: pulled(squares.gauss_newton_product(pushed(v))),
+        lambda v: pulled(squares.gauss_newton_product(pushed(preconditioner, v))),
         right,
         tol=tolerance,
         maxiter=_MOST_SOLVER_STEPS,
     )
-    return pushed(latent), -jnp.sum(latent * right)
+    return pushed(preconditioner, latent), -jnp.sum(latent * right)
 
 
 @jax.jit
@@ -92,13 +89,14 @@ def _backtracked(energy: Energy, x: Array, step: np.ndarray, slope: float) -> tu
 def gauss_newton_iterates(energy: Energy, x: Array) -> Iterator[Iterate]:
     """They end where no step helps."""
     tolerance, first, informed, exact = _LOOSEST, None, None, False
+    direct = is_exact(energy)
     for turn in itertools.count(1):
         if exact or is_due(turn) or (not informed and is_small(energy)):
             informed = informed_at(energy, x) if turn == 1 or informed else None
             exact = informed is not None and has_few_data(energy)
             preconditioner = low_rank(energy, informed) if informed else for_many_data(energy, x)
         rows = informed.rows if informed and exact else None
-        if exact and is_exact(energy):
+        if exact and direct:
             pull = gradient_by_rows(energy.only(is_measured), x)
             step, slope = _direct_step(energy.without(is_measured), preconditioner, x, pull)
         else:

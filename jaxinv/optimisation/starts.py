@@ -37,8 +37,8 @@ _PATTERN = np.array([0, *np.outer(2.0 ** -np.arange(-1, 6), [1, -1]).ravel()], n
 _feasible = jax.jit(feasible)
 
 
-def _level_start(energy: Energy, level: float, ripple: np.ndarray) -> Array:
-    lower, upper = jax.device_get(energy).bounds(np)
+def _level_start(bounds: tuple, level: float, ripple: np.ndarray) -> Array:
+    lower, upper = bounds
     margin = np.minimum(abs(level), (upper - lower) / 2) / 8
     return placed(np.clip(level * (1 + ripple), lower + margin, upper - margin))
 
@@ -97,10 +97,11 @@ def default_start(energy: Energy) -> Array:
         # Stay near 1 where the shape of U is unknown, and off the symmetries that hide saddles.
         ripple += np.random.default_rng(0).uniform(-0.1, 0.1, energy.shape)
         groups = [[0.1, 1.0, -0.1, -1.0], *groups]
+    bounds = jax.device_get(energy.only(is_bound)).bounds(np)
     for group in groups:
-        values = np.array([value(energy, _level_start(energy, level, ripple)) for level in group])
+        values = np.array([value(energy, _level_start(bounds, level, ripple)) for level in group])
         for index in np.argsort(values, stable=True):
-            x = _level_start(energy, group[index], ripple)
+            x = _level_start(bounds, group[index], ripple)
             if np.isfinite(values[index]) and _has_gradient(energy, x):
                 return x
     if energy.linear and (x := _strictly_inside(energy)) is not None:

@@ -11,8 +11,8 @@ from jax import Array
 from jaxinv.covariances.vecchia import Vecchia
 from jaxinv.energy.fitting import is_measured
 from jaxinv.energy.layout import Layout
-from jaxinv.energy.terms import Energy, total
-from jaxinv.linalg.cosines import cosine_spectrum, from_cosines, to_cosines
+from jaxinv.energy.terms import Energy
+from jaxinv.linalg.cosines import from_cosines, to_cosines
 
 
 def triangular_root(block: Energy) -> Vecchia | None:
@@ -23,7 +23,8 @@ def triangular_root(block: Energy) -> Vecchia | None:
 
 
 def prior_blocks(energy: Energy) -> list[Energy]:
-    return [energy.without(is_measured).conditional([name]) for name in energy.layout.names]
+    believed = energy.without(is_measured)
+    return [believed.conditional([name]) for name in energy.layout.names]
 
 
 def rooted_terms(energy: Energy) -> Energy:
@@ -49,11 +50,7 @@ def _sds(block: Energy, vague: Array) -> Array:
     if all(term.operator.pointwise for term in block.terms):
         precisions = block.gauss_newton_product(jnp.ones(block.shape))
         return jnp.where(precisions > 0, jnp.where(precisions > 0, precisions, 1) ** -0.5, vague)
-    spectra = (
-        term.curvature.mean() * cosine_spectrum(term.operator.gram_spectrum, block.shape)
-        for term in block.terms
-    )
-    precisions = total(spectra, jnp.zeros(block.shape))
+    precisions = jnp.broadcast_to(block.cosine_spectrum(), block.shape)
     # What an improper prior leaves open is taken to be as wide as the widest that it sees.
     least = jnp.min(precisions, where=precisions > 1e-12 * precisions.max(), initial=jnp.inf)
     return jax.lax.rsqrt(jnp.maximum(precisions, least))

@@ -10,7 +10,6 @@ from jax import Array
 
 from jaxinv.energy.terms import Energy, Term, total
 from jaxinv.energy.widths import Precisions, is_even, precisions, uneven_scales, wall_precision
-from jaxinv.linalg.cosines import cosine_spectrum
 from jaxinv.linalg.fourier import to_fourier
 from jaxinv.operators.algebra import has_structure
 from jaxinv.preconditioners.bases import (
@@ -155,11 +154,7 @@ def structural(energy: Energy, x: Array, *, walls: bool = False) -> Precondition
 
 @jax.jit
 def _cosines(energy: Energy) -> Preconditioner:
-    spectra = (
-        term.curvature.mean() * cosine_spectrum(term.operator.gram_spectrum, energy.shape)
-        for term in energy.terms
-    )
-    return Preconditioner(CosineBasis(energy.shape), jax.lax.rsqrt(total(spectra)))
+    return Preconditioner(CosineBasis(energy.shape), jax.lax.rsqrt(energy.cosine_spectrum()))
 
 
 def for_many_data(energy: Energy, x: Array, *, walls: bool = False) -> Preconditioner:

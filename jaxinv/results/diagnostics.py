@@ -9,6 +9,7 @@ import numpy as np
 import scipy.special
 from jax import Array
 
+from jaxinv.energy.fitting import is_measured
 from jaxinv.energy.terms import Energy
 from jaxinv.expressions.algebra import given, symbols
 from jaxinv.model.posterior import Posterior
@@ -78,7 +79,7 @@ def _residual_checks(draws: list[dict[int, Misfit]]) -> dict[str, float]:
 
 def excess_at_mode(energy: Energy, mode: Array) -> dict[str, float]:
     """The residual checks, if they find too large residuals. A mode's may well be too small."""
-    terms = energy.only(lambda term: term.likelihood is not None).terms
+    terms = energy.only(is_measured).terms
     misfits = {term.likelihood: misfit(term, applied(term.operator, mode)) for term in terms}
     checks = _residual_checks([{index: found for index, found in misfits.items() if found}])  # type: ignore[misc]
     if checks.get("residual_rms", 1) < 1:
@@ -118,10 +119,14 @@ def model_checks(energy: Energy, summaries: Mapping[str, Summary]) -> dict[str, 
     return {name: float(value) for name, value in checks.items()}
 
 
-def residuals(posterior: Posterior, values: dict[str, Any], index: int) -> np.ndarray:
-    """The standardised residuals under one likelihood, at these values of all the unknowns."""
+def require_likelihood(posterior: Posterior, index: int) -> None:
     if index not in range(len(posterior.likelihoods)):
         raise ValueError(f"`likelihood` must be from 0 to {len(posterior.likelihoods) - 1}.")
+
+
+def residuals(posterior: Posterior, values: dict[str, Any], index: int) -> np.ndarray:
+    """The standardised residuals under one likelihood, at these values of all the unknowns."""
+    require_likelihood(posterior, index)
     term, *others = (term for term in posterior.terms() if term.likelihood == index)
     term = given(
         term,

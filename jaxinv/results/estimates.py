@@ -199,7 +199,7 @@ class CMEstimate(Summary, _ByName):
         means |= {name: self[name].marginals.quantile(0.5) for name in numbers}
         at_mean, at_draw = residuals(posterior, means, likelihood), None
         if self.chains.size:
-            draw = {name: draws[-1] for name, draws in self.joint_draws().items()}
+            draw = {name: chains[-1, -1] for name, chains in simultaneous_chains(unknowns).items()}
             at_draw = residuals(posterior, draw, likelihood)
         return plots.residuals(at_mean, at_draw, self.converged)
 

@@ -13,6 +13,7 @@ from jaxinv.model.factor import UNNAMED
 from jaxinv.model.likelihood import Measurement
 from jaxinv.model.posterior import Posterior
 from jaxinv.operators import Identity
+from jaxinv.results.diagnostics import require_likelihood
 from jaxinv.support.pytree import replaced
 
 _ENOUGH_DRAWS = 10
@@ -21,8 +22,7 @@ _NODES = np.linspace(-6, 6, 49)
 
 
 def measurement(posterior: Posterior, index: int) -> Measurement:
-    if index not in range(len(posterior.likelihoods)):
-        raise ValueError(f"`likelihood` must be from 0 to {len(posterior.likelihoods) - 1}.")
+    require_likelihood(posterior, index)
     if not isinstance(found := posterior.likelihoods[index], Measurement):
         raise ValueError(f"Likelihood {index} states no data and noise, so it predicts nothing.")
     return found

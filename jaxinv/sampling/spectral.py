@@ -6,8 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxinv.energy.terms import Energy, total
-from jaxinv.linalg.cosines import cosine_spectrum
+from jaxinv.energy.terms import Energy
 from jaxinv.preconditioners.bases import Basis, CosineBasis, FourierBasis, PixelBasis
 from jaxinv.sampling.kernel import Info, Kernel, Steadiness
 from jaxinv.support.precision import placed
@@ -47,10 +46,7 @@ class Spectral(Kernel):
             return energy.gauss_newton_product(jnp.ones_like(x))
         if isinstance(self.basis, FourierBasis):
             return energy.spectrum(x, x.shape)
-        return total(
-            term.curvature * cosine_spectrum(term.operator.gram_spectrum, x.shape)
-            for term in energy.terms
-        )
+        return energy.cosine_spectrum()
 
     def step(self, key: Array, state: Array, energy: Energy, jitter: Array) -> tuple[Array, Info]:
         basis, precisions = self.basis, self._precisions(energy, state)

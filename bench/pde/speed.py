@@ -65,7 +65,7 @@ def _race(cm, seconds, white):
     other = _sampled(64, 1)[0]
     rows, times = [], np.array([seconds, cm.diagnostics["sampling_seconds"]])
     for model in (_Flat(cm.posterior, each) for each in white):
-        nuts = peers.nuts(model, model.of(cm.joint_draws()), 60, 10, jax.jit(jax.vmap(model.field)))
+        nuts = peers.nuts(model, model.of(cm.joint_draws()), 120, 6, jax.jit(jax.vmap(model.field)))
         ours, theirs = effective_draws(cm, other, nuts)
         whole, warm = ours / times / (theirs / nuts.seconds)
         row = {"task": "NUTS" + ", in white coordinates" * model.white, "seconds": nuts.seconds}
@@ -74,7 +74,8 @@ def _race(cm, seconds, white):
 
 
 def run(quick):
-    rows = [in_own_process(_quick, name) for name in ("map_estimate", "laplace_estimate")]
+    names = "map_estimate", *["laplace_estimate"] * 3
+    rows = [in_own_process(_quick, name) for name in names]
     cm, seconds = _sampled(64)
     rows += [_row(64, cm, seconds), *_race(cm, seconds, [False] if quick else [False, True])]
     return rows + [_row(n, *_sampled(n)) for n in ([] if quick else [32, 128])]

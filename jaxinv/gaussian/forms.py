@@ -116,13 +116,15 @@ class Triangular(Form):
     def __init__(
         self, matrix: HostMatrix, target: np.ndarray, stages: list[np.ndarray], colours: Callable
     ) -> None:
-        self.diagonal, self.colours = matrix.diagonal(), colours
-        self.forward, self.backward = (
-            [(stage, rows[stage]) for stage in order]
-            for rows, order in ((matrix, stages), (matrix.T.tocsr(), stages[::-1]))
-        )
+        self.matrix, self.diagonal, self.colours = matrix, matrix.diagonal(), colours
+        self.forward = [(stage, matrix[stage]) for stage in stages]
         self.mean = self._solved(self.forward, target)
         self.log_determinant = 2 * float(np.log(self.diagonal).sum())
+
+    @functools.cached_property
+    def backward(self) -> list:
+        transposed = self.matrix.T.tocsr()
+        return [(stage, transposed[stage]) for stage, _ in self.forward[::-1]]
 
     def _solved(self, stages: list, vectors: np.ndarray) -> np.ndarray:
         found = np.zeros(vectors.T.shape)

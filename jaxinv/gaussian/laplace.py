@@ -1,6 +1,7 @@
 """The Gaussian about a smooth energy's minimum, and a measure of how well it stands in."""
 
 import math
+from collections.abc import Iterable
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxinv.energy.coordinates import Standardised
-from jaxinv.energy.evaluation import change, value
+from jaxinv.energy.evaluation import changes_from, value
 from jaxinv.energy.linearisation import linearised, of_rows, with_rows
 from jaxinv.energy.parameters import Parameters
 from jaxinv.energy.terms import Energy, Term, is_constraint
@@ -79,19 +80,20 @@ def approximation(model: Standardised, mode: Array) -> Standardised:
     energy = energy.with_terms(
         t.replace(offset=placed(-np.asarray(applied(t.operator, mode)))) for t in terms
     )
-    units = dict.fromkeys(model.units, 1.0)
-    return Standardised(energy, energy, Parameters(), np.zeros(()), units)
+    host, units = jax.device_get(energy), dict.fromkeys(model.units, 1.0)
+    return Standardised(host, host, Parameters(), np.zeros(()), units)
 
 
-def _excess(energy: Energy, gaussian: Energy, mode: Array, step: np.ndarray) -> float:
+def _excesses(energy: Energy, gaussian: Energy, mode: Array, steps: Iterable) -> np.ndarray:
     """How much more U rises than the Gaussian's energy."""
-    return change(energy, mode, step) - change(gaussian, mode, step)
+    true, approximate = (changes_from(each, mode) for each in (energy, gaussian))
+    return np.array([true(step) - approximate(step) for step in steps])
 
 
 def mismatch(energy: Energy, gaussian: Energy, mode: Array, draws: np.ndarray) -> float:
     """The sd, over the draws, of the logarithm of the ratio of the two densities."""
     steps = (draws - np.asarray(mode)).astype(mode.dtype)
-    excesses = np.array([_excess(energy, gaussian, mode, step) for step in steps])
+    excesses = _excesses(energy, gaussian, mode, steps)
     outside = ~np.isfinite(excesses)
     near = (placed(mode + _ON_A_WALL * step) for step in steps[outside])
     if energy.extended_valued and not all(np.isfinite(value(energy, x)) for x in near):
@@ -109,4 +111,4 @@ def has_other_modes(
     energy: Energy, gaussian: Energy, mode: Array, rng: np.random.Generator, clock: Clock
 ) -> bool:
     steps = (np.subtract(other, mode) for other in find_modes(energy, mode, _MODES, rng, clock))
-    return any(_excess(energy, gaussian, mode, step) < -_OTHER_MODE for step in steps)
+    return bool(np.any(_excesses(energy, gaussian, mode, steps) < -_OTHER_MODE))

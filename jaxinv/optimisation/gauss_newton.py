@@ -14,7 +14,13 @@ from jaxinv.energy.fitting import is_measured
 from jaxinv.energy.linearisation import gradient_by_rows, linearised, with_rows
 from jaxinv.energy.terms import Energy
 from jaxinv.optimisation.common import Iterate, is_due
-from jaxinv.preconditioners.low_rank import has_exact_root, has_few_data, informed_at, low_rank
+from jaxinv.preconditioners.low_rank import (
+    has_exact_root,
+    has_few_data,
+    informed_at,
+    low_rank,
+    whole_jacobian,
+)
 from jaxinv.preconditioners.preconditioner import Preconditioner, pushed
 from jaxinv.preconditioners.prior_roots import is_exact
 from jaxinv.preconditioners.structural import for_many_data, is_small
@@ -76,9 +82,9 @@ def _direct_step(
 
 def _backtracked(energy: Energy, x: Array, step: np.ndarray, slope: float) -> tuple[float, float]:
     """A multiple of `step` that lowers U enough, or 0; and the change in U."""
-    length = 1.0
+    length, change_of = 1.0, evaluation.changes_from(energy, x)
     for _ in range(_TRIALS):
-        change = evaluation.change(energy, x, length * step)
+        change = change_of(length * step)
         if change <= _SUFFICIENT * length * slope:
             return length, change
         best = slope * length / 2 / (slope * length - change)  # of the parabola through both
@@ -91,7 +97,10 @@ def gauss_newton_iterates(energy: Energy, x: Array) -> Iterator[Iterate]:
     tolerance, first, informed, exact = _LOOSEST, None, None, False
     direct = is_exact(energy)
     for turn in itertools.count(1):
-        if exact or is_due(turn) or (not informed and is_small(energy)):
+        if exact:
+            informed = whole_jacobian(energy, x)
+            preconditioner = low_rank(energy, informed)
+        elif is_due(turn) or (not informed and is_small(energy)):
             informed = informed_at(energy, x) if turn == 1 or informed else None
             exact = informed is not None and has_few_data(energy)
             preconditioner = low_rank(energy, informed) if informed else for_many_data(energy, x)

@@ -150,14 +150,21 @@ def principal(energy: Energy, rows: np.ndarray, count: int) -> tuple[Informed, n
     columns, firmnesses = zip(*(_sights(energy, vague, batch) for batch in batches), strict=True)
     sights = np.concatenate(columns, 1, dtype=float)
     values, vectors = np.linalg.eigh(sights.T @ sights)
-    return Informed(placed(vectors[:, ::-1][:, :count].T @ rows), firmnesses[0], vague), values[
-        ::-1
-    ]
+    turned = vectors[:, ::-1][:, :count].T @ rows
+    return Informed(placed(turned), firmnesses[0], vague), values[::-1]
 
 
 @jax.jit
 def prior_draws(energy: Energy, noise: Array) -> Array:
     return PriorRoot.of(energy, jnp.ones(energy.shape)).colour(noise).T
+
+
+def whole_jacobian(energy: Energy, x: Array) -> Informed:
+    measured = energy.only(is_measured)
+    counted = counted_values(measured)
+    probes = np.zeros((-(-max(counted.sum(), 1) // BATCH) * BATCH, len(counted)), x.dtype)
+    probes[np.arange(counted.sum()), np.flatnonzero(counted)] = 1
+    return principal(energy, jacobian_rows(measured, x, probes), len(probes))[0]
 
 
 def informed_at(
@@ -170,12 +177,10 @@ def informed_at(
     """
     if not may_have_low_rank(energy):
         return None
+    if has_few_data(energy):
+        return whole_jacobian(energy, x)
     measured = energy.only(is_measured)
     counted = counted_values(measured)
-    if has_few_data(energy):
-        probes = np.zeros((-(-max(counted.sum(), 1) // BATCH) * BATCH, len(counted)), x.dtype)
-        probes[np.arange(counted.sum()), np.flatnonzero(counted)] = 1
-        return principal(energy, jacobian_rows(measured, x, probes), len(probes))[0]
     rng, most = np.random.default_rng(0), max(min(_most_rows(energy), energy.size), 2 * BATCH)
     probes, rows = np.zeros((0, len(counted))), np.zeros((0, energy.size), x.dtype)
     while (count := max(len(rows), 2 * BATCH)) + len(rows) <= most:

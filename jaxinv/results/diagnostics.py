@@ -80,7 +80,10 @@ def _residual_checks(draws: list[dict[int, Misfit]]) -> dict[str, float]:
 def excess_at_mode(energy: Energy, mode: Array) -> dict[str, float]:
     """The residual checks, if they find too large residuals. A mode's may well be too small."""
     terms = energy.only(is_measured).terms
-    misfits = {term.likelihood: misfit(term, applied(term.operator, mode)) for term in terms}
+    misfits = {
+        term.likelihood: misfit(*jax.device_get((term, applied(term.operator, mode))))
+        for term in terms
+    }
     checks = _residual_checks([{index: found for index, found in misfits.items() if found}])  # type: ignore[misc]
     if checks.get("residual_rms", 1) < 1:
         checks["residual_p"] = 1

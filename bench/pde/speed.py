@@ -62,10 +62,13 @@ class _Flat:
 
 def _race(cm, seconds, white):
     """By the real error in the field; a second run is the reference."""
-    other = _sampled(64, 1)[0]
-    rows, times = [], np.array([seconds, cm.diagnostics["sampling_seconds"]])
+    other, taken = _sampled(64, 1)
+    rows = [_row(64, other, taken) | {"task": "the same, compiled, with another key"}]
+    times = np.array([seconds, cm.diagnostics["sampling_seconds"]])
     for model in (_Flat(cm.posterior, each) for each in white):
-        nuts = peers.nuts(model, model.of(cm.joint_draws()), 120, 6, jax.jit(jax.vmap(model.field)))
+        nuts = peers.nuts(
+            model, model.of(cm.joint_draws()), 120, 12, jax.jit(jax.vmap(model.field))
+        )
         ours, theirs = effective_draws(cm, other, nuts)
         whole, warm = ours / times / (theirs / nuts.seconds)
         row = {"task": "NUTS" + ", in white coordinates" * model.white, "seconds": nuts.seconds}

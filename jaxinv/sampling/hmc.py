@@ -6,7 +6,7 @@ so rounding the kinks lengthens the step without touching the distribution.
 
 import math
 from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -28,6 +28,13 @@ _ROUNDING_STEPS = 2.9
 """A kink is rounded over the distance that its argument travels in this many steps."""
 _DIVERGENCE = 1000.0
 _FEW_ELEMENTS = 128
+
+
+class Proposal(NamedTuple):
+    state: Array
+    momentum: Array
+    errors: Array
+    """In the total energy, of each part that has a test."""
 
 
 class Hamiltonian(Kernel):
@@ -138,10 +145,6 @@ class Hamiltonian(Kernel):
         )
         return mass.push(latent - step_size / 2 * momentum), mass.basis.decode(momentum)
 
-    def _has_corners(self, energy: Energy) -> bool:
-        """Whether a few directions, which may narrow in places, decide the step."""
-        return energy.size <= _FEW_ELEMENTS
-
     def _mass(self, energy: Energy, jitter: Array) -> Preconditioner:
         return self.mass
 
@@ -154,25 +157,40 @@ class Hamiltonian(Kernel):
     def _for_elements(self, basis: Any, accepted: Array) -> Array:
         return accepted
 
-    def step(self, key: Array, state: Array, energy: Energy, jitter: Array) -> tuple[Array, Info]:
-        energy = self._centred(energy)
-        mass, (momentum_key, test_key) = self._mass(energy, jitter), jax.random.split(key)
-        seeds, step_size = jax.random.key_data(test_key), self.step_size
-        if self._has_corners(energy):  # an occasional short step gets into them
-            step_size *= jnp.minimum(0.2 + 2 * hashed_uniform(nth_seeds(seeds, 1), ()), 1)
-        steps = jittered_steps(jnp.minimum(self.length / self.step_size, self.longest), jitter)
-        momentum = jax.random.normal(momentum_key, mass.basis.latent_shape)
+    def _proposed(
+        self,
+        energy: Energy,
+        mass: Preconditioner,
+        state: Array,
+        momentum: Array,
+        step_size: Array,
+        steps: Array,
+    ) -> Proposal:
         move, final = self._trajectory(energy, mass, state, momentum, step_size, steps)
-
         proposal, offset, own = state + move, self._offset(state), jnp.zeros(())
         if self.walls is not None:
             own = self.walls.energies(proposal) - self.walls.energies(state)
         kinetic = (final - momentum) * (final + momentum) / 2
-        errors = self._errors(
-            energy, mass.basis, offset, self._offset(proposal) - offset, own, kinetic
+        step = self._offset(proposal) - offset
+        return Proposal(
+            proposal, final, self._errors(energy, mass.basis, offset, step, own, kinetic)
         )
+
+    def _drawn(self, key: Array, mass: Preconditioner, jitter: Array) -> tuple[Array, Array, Array]:
+        """The momentum, the number of steps, and seeds for the test."""
+        momentum_key, test_key = jax.random.split(key)
+        steps = jittered_steps(jnp.minimum(self.length / self.step_size, self.longest), jitter)
+        momentum = jax.random.normal(momentum_key, mass.basis.latent_shape)
+        return momentum, steps, jax.random.key_data(test_key)
+
+    def step(self, key: Array, state: Array, energy: Energy, jitter: Array) -> tuple[Array, Info]:
+        energy, step_size = self._centred(energy), self.step_size
+        momentum, steps, seeds = self._drawn(key, mass := self._mass(energy, jitter), jitter)
+        if energy.size <= _FEW_ELEMENTS:  # an occasional short step gets into narrow corners
+            step_size *= jnp.minimum(0.2 + 2 * hashed_uniform(nth_seeds(seeds, 1), ()), 1)
+        proposal, _, errors = self._proposed(energy, mass, state, momentum, step_size, steps)
         finite = jnp.isfinite(errors)
-        diverged = jnp.mean(finite & (errors > _DIVERGENCE) | ~jnp.isfinite(move).all())
+        diverged = jnp.mean(finite & (errors > _DIVERGENCE) | ~jnp.isfinite(proposal).all())
         allowance = self.allowance / errors.size
         acceptance = jnp.where(finite, jnp.minimum(jnp.exp(allowance - errors), 1), 0)
         accepted = self._for_elements(mass.basis, hashed_uniform(seeds, errors.shape) < acceptance)

@@ -6,7 +6,7 @@ under that Gaussian is a rotation, which is made exactly, and only the rest of t
 """
 
 from collections.abc import Iterable, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -20,8 +20,9 @@ from jaxinv.energy.terms import Energy
 from jaxinv.preconditioners.low_rank import Informed, informed_at, low_rank, principal
 from jaxinv.preconditioners.preconditioner import Preconditioner, pushed
 from jaxinv.preconditioners.prior_roots import rooted_terms
-from jaxinv.sampling.hmc import Hamiltonian
-from jaxinv.sampling.kernel import Steadiness, retuned
+from jaxinv.sampling.hmc import Hamiltonian, Proposal
+from jaxinv.sampling.kernel import Info, Steadiness, retuned
+from jaxinv.support.hashing import hashed_uniform
 from jaxinv.support.precision import placed
 
 _SKETCHED = 16
@@ -30,10 +31,27 @@ _WILDEST = 4
 """No draw counts for more than so many times the usual one."""
 _SPARE_ROWS = 32
 """Beyond those at one point, for the directions into which a nonlinear map's turn."""
+_BENT_STEPS, _MOST_BENT_STEPS = 3.0, 32
+"""Warm-up is too short to see such a ridge's ends, which set the best length."""
+_LEVELS, _SHORTENING = 4, 2
+"""How many steps are tried, and by what factor they differ."""
+_FAILURE = 3.0
+"""An error in the energy at which a trajectory would hardly ever be accepted, one way or back."""
+_HARDEST_KICK = 1000.0
+"""Of its square, beyond one for each element. A trajectory that meets it has come apart."""
+
+
+class _Attempts(NamedTuple):
+    level: Array
+    back: Array
+    """Whether a trajectory has worked, and the longer steps are now tried from its `end`."""
+    end: Proposal
+    first_error: Array
+    done: Array
 
 
 class LowRank(Hamiltonian):
-    usual_target = 0.75
+    usual_target = 0.85
     longest_first_window, most_windows = 12, 4
     """The mass comes from Jacobians, and needs few draws."""
     observed_draws = _SKETCHED
@@ -59,8 +77,11 @@ class LowRank(Hamiltonian):
     def _tested_together(energy: Energy) -> int:
         return 1 if _has_fixed_hessian(energy) else 100  # about as many directions are informed
 
-    def _has_corners(self, energy: Energy) -> bool:
-        return not _has_fixed_hessian(energy)
+    def bounded(self, stretch: float) -> float:
+        """A ridge that bends enough to shorten the step is also longer than the mass says."""
+        fewest = min(_BENT_STEPS / float(self.step_size) ** 2, _MOST_BENT_STEPS)
+        bent = not _has_fixed_hessian(self.typical)
+        return super().bounded(max(stretch, bent * fewest / self.steps))
 
     def _mass(self, energy: Energy, jitter: Array) -> Preconditioner:
         return low_rank(energy, self.informed) if self.follows else self.mass
@@ -86,16 +107,55 @@ class LowRank(Hamiltonian):
         def turned(latent: Array, momentum: Array) -> tuple[Array, Array]:
             return cosine * latent + sine * momentum, cosine * momentum - sine * latent
 
-        def leapfrog(_: int, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-            latent, momentum = turned(*carry)
+        def leapfrog(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+            latent, momentum = turned(*carry[1:])
             white = basis.shrunk(latent - first, basis.mixing)
             state = start + root.colour(white).reshape(start.shape)
             gradient = root.adjoint(self._gradient(rest, widths, state).ravel())
             gradient = basis.shrunk(gradient + slope + root.exact * white, basis.mixing.T)
-            return turned(latent, momentum - step_size * (gradient - latent))
+            kick = step_size * (gradient - latent)
+            latent, momentum = turned(latent, momentum - kick)
+            unstable = ~(jnp.sum(kick**2) < _HARDEST_KICK + len(kick))
+            return jnp.where(unstable, -1, carry[0] - 1), latent, momentum
 
-        latent, momentum = jax.lax.fori_loop(0, steps, leapfrog, (first, momentum))
-        return mass.push(latent - first), momentum
+        left, latent, momentum = jax.lax.while_loop(
+            lambda carry: carry[0] > 0, leapfrog, (steps, first, momentum)
+        )
+        # The solver is spared a wild point, and the test fails.
+        latent = jnp.where(left, first, latent)
+        return mass.push(latent - first), jnp.where(left, jnp.inf, momentum)
+
+    def step(self, key: Array, state: Array, energy: Energy, jitter: Array) -> tuple[Array, Info]:
+        """A trajectory that fails is tried with shorter steps, lest a stiff tail trap the chain.
+
+        That is reversible if the longer steps fail on the way back too (delayed rejection, as in
+        Modi, Barnett and Carpenter).
+        """
+        energy = self._centred(energy)
+        momentum, steps, seeds = self._drawn(key, mass := self._mass(energy, jitter), jitter)
+
+        def attempt(so_far: _Attempts) -> _Attempts:
+            level, back, end, first_error, _ = so_far
+            start = (
+                jnp.where(back, *pair) for pair in ((end.state, state), (-end.momentum, momentum))
+            )
+            parts = _SHORTENING**level
+            found = self._proposed(energy, mass, *start, self.step_size / parts, steps * parts)
+            works = jnp.abs(found.errors) < _FAILURE + self.allowance
+            end = jax.tree.map(lambda kept, new: jnp.where(back, kept, new), end, found)
+            end = end._replace(errors=jnp.where(back == works, jnp.inf, end.errors))
+            first_error = jnp.where(back | (level > 0), first_error, found.errors)
+            level = jnp.where(back | works, level - 1, level + 1)
+            done = (back & works) | (level < 0) | (level == _LEVELS)
+            return _Attempts(level, back | works, end, first_error, done)
+
+        no, zero = jnp.array(False), jnp.zeros(())
+        first = _Attempts(jnp.array(0), no, Proposal(state, momentum, zero), zero, no)
+        level, _, end, first_error, _ = jax.lax.while_loop(lambda a: ~a.done, attempt, first)
+        accepted = hashed_uniform(seeds, ()) < jnp.exp(self.allowance - end.errors)
+        # Warm-up tunes the longest step.
+        acceptance = jnp.nan_to_num(jnp.minimum(jnp.exp(self.allowance - first_error), 1))
+        return jnp.where(accepted, end.state, state), Info(acceptance, 1.0 * (level == _LEVELS))
 
     def observe(self, state: Array, energy: Energy) -> tuple[Array, ...]:
         return (self._offset(state),)

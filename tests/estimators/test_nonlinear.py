@@ -110,7 +110,11 @@ def test_kinks_and_active_bounds_are_refused(prior, words):
         ji.laplace_estimate(ji.Posterior(seen, prior))
 
 
-def test_the_low_rank_sampler_matches_quadrature_of_the_one_informed_direction():
+@pytest.mark.parametrize("acceptance", [0.85, 0.3], ids=["as tuned", "with many retries"])
+def test_the_low_rank_sampler_matches_quadrature_of_the_one_informed_direction(
+    acceptance, monkeypatch
+):
+    monkeypatch.setattr("jaxinv.sampling.low_rank.LowRank.usual_target", acceptance)
     weights = np.hanning(SIZE) / np.hanning(SIZE).sum()
     m, shift = ji.Variable("m", SIZE), ji.Variable("shift")
     seen = ji.apply(lambda m, shift: jnp.exp(3 * (weights @ m + shift))[None], m, shift)

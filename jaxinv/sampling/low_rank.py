@@ -31,8 +31,10 @@ _WILDEST = 4
 """No draw counts for more than so many times the usual one."""
 _SPARE_ROWS = 32
 """Beyond those at one point, for the directions into which a nonlinear map's turn."""
-_BENT_STEPS, _MOST_BENT_STEPS = 3.0, 32
-"""Warm-up is too short to see such a ridge's ends, which set the best length."""
+_LIGHTER = 0.15
+"""The mean Hessian also counts directions that are stiff only now and then, and would slow them."""
+_BENT_LENGTH = 3.0
+"""The least for a nonlinear map. Warm-up is too short to see the ends of its curved ridges."""
 _LEVELS, _SHORTENING = 4, 2
 """How many steps are tried, and by what factor they differ."""
 _FAILURE = 3.0
@@ -78,10 +80,8 @@ class LowRank(Hamiltonian):
         return 1 if _has_fixed_hessian(energy) else 100  # about as many directions are informed
 
     def bounded(self, stretch: float) -> float:
-        """A ridge that bends enough to shorten the step is also longer than the mass says."""
-        fewest = min(_BENT_STEPS / float(self.step_size) ** 2, _MOST_BENT_STEPS)
         bent = not _has_fixed_hessian(self.typical)
-        return super().bounded(max(stretch, bent * fewest / self.steps))
+        return super().bounded(max(stretch, bent * _BENT_LENGTH / float(self.length)))
 
     def _mass(self, energy: Energy, jitter: Array) -> Preconditioner:
         return low_rank(energy, self.informed) if self.follows else self.mass
@@ -174,7 +174,8 @@ class LowRank(Hamiltonian):
         points = (np.clip(np.add(self.centre, x), *self.bounds or (None, None)) for x in offsets)
         sketches = np.stack([sketch(measured, placed(x), rng) for x in points])
         sizes = np.linalg.norm(sketches, axis=(1, 2), keepdims=True) + 1e-30
-        sketches *= np.minimum(_WILDEST**0.5 * np.median(sizes) / sizes, 1) / len(sketches) ** 0.5
+        sketches *= np.minimum(_WILDEST**0.5 * np.median(sizes) / sizes, 1)
+        sketches *= (_LIGHTER / len(sketches)) ** 0.5
         rows = np.concatenate([self.informed.rows, *sketches]) / 2**0.5
         informed, _ = principal(self.typical, rows, len(self.informed.rows))
         return retuned(self, informed=informed, mass=low_rank(self.typical, informed))

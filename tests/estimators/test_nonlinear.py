@@ -122,7 +122,7 @@ def test_the_low_rank_sampler_matches_quadrature_of_the_one_informed_direction(
         likelihoods.Gaussian(seen, [1.5], sd=0.7), PRIOR.on(m), priors.Gaussian(sd=0.2).on(shift)
     )
     cm, covariance = (
-        ji.cm_estimate(posterior, KEY, target_ess=500),
+        ji.cm_estimate(posterior, KEY, target_ess=2000),
         np.linalg.inv(WHITEN.T @ WHITEN),
     )
     variance, s = weights @ covariance @ weights + 0.04, np.linspace(-3, 3, 2001)

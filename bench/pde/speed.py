@@ -81,4 +81,5 @@ def run(quick):
     rows = [in_own_process(_quick, name) for name in names]
     cm, seconds = _sampled(64)
     rows += [_row(64, cm, seconds), *_race(cm, seconds, [False] if quick else [False, True])]
-    return rows + [_row(n, *_sampled(n)) for n in ([] if quick else [32, 128])]
+    more = [] if quick else [(32, 0), (32, 1), (32, 2), (32, 3), (64, 2), (128, 0)]
+    return rows + [_row(n, *_sampled(n, seed)) for n, seed in more]

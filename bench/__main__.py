@@ -17,6 +17,7 @@ LONG = [
     *("scaling", "large", "breadth", "inference", "parameters", "helsinki"),
     *("calibration", "verdicts", "fitting", "external", "pde.speed", "choosing"),
     *(f"photographs.{name}" for name in ("denoising", "restoration", "learning", "speed")),
+    *(f"deblurring.{name}" for name in ("shaken", "jpegs", "large")),
 ]
 ON_A_GPU = ["accuracy", "megapixel", "steps"]
 

@@ -11,6 +11,7 @@ MODULES = [
     "likelihoods",
     "priors",
     "noise",
+    "camera",
     "gaussian",
     "decisions",
     "potentials",

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from jaxinv import (
         bayesnet,
+        camera,
         decisions,
         gaussian,
         likelihoods,
@@ -61,6 +62,7 @@ __all__ = [
     "Variable",
     "apply",
     "bayesnet",
+    "camera",
     "cm_estimate",
     "compare",
     "decisions",

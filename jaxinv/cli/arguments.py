@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 _OUTPUT = (
-    "Writes map.tif, mean.tif, std.tif, lower.tif and upper.tif (the 95% interval), and "
+    "Writes {}map.tif, mean.tif, std.tif, lower.tif and upper.tif (the 95% interval), and "
     "summary.png. FILE:NAME picks one array of several, and FILE:3 one image of a stack."
 )
 
@@ -44,6 +44,14 @@ def angles(text: str) -> Path | tuple[float, float]:
     return span(text) if ":" in text and not Path(text).exists() else Path(text)
 
 
+def encoding(text: str) -> str | float:
+    if text.lower() in ("linear", "srgb"):
+        return text.lower()
+    if not 1 <= (gamma := number(text)) <= 4:
+        raise argparse.ArgumentTypeError(f"must be linear, srgb or from 1 to 4, not {text}")
+    return gamma
+
+
 def _add_run_options(command: argparse.ArgumentParser, *, out_required: bool) -> None:
     add = command.add_argument_group("the run").add_argument
     add("--out", type=Path, required=out_required, metavar="DIR", help="folder for the results")
@@ -53,22 +61,31 @@ def _add_run_options(command: argparse.ArgumentParser, *, out_required: bool) ->
     add("--seed", type=int, default=0, metavar="N", help="of the random numbers (0)")
 
 
-def _add_command(commands: Any, name: str, purpose: str, units: str) -> argparse.ArgumentParser:
-    command = commands.add_parser(name, help=purpose, description=purpose, epilog=_OUTPUT)
+def _add_command(
+    commands: Any, name: str, purpose: str, units: str, more: str = ""
+) -> argparse.ArgumentParser:
+    command = commands.add_parser(
+        name, help=purpose, description=purpose, epilog=_OUTPUT.format(more)
+    )
     add = command.add_argument_group("the model (what is left out is inferred)").add_argument
     add("--noise", type=positive, metavar="SD", help=f"sd of the noise, {units}")
-    add("--alpha", type=positive, metavar="A", help="weight of the total-variation prior")
+    add("--alpha", type=positive, metavar="A", help="use total variation, with this weight")
     _add_run_options(command, out_required=True)
     return command
 
 
 def _add_deblur(commands: Any) -> None:
-    purpose = "Deblur a photograph, with error bars."
-    add = _add_command(commands, "deblur", purpose, "where white is 1").add_argument
-    add("image", metavar="IMAGE", help="PNG, JPEG, TIFF, NPY, NPZ, MATLAB or HDF5 file")
-    shapes = "gaussian:SD, disc:RADIUS, box:WIDTH or motion:LENGTH[,DEGREES], in pixels"
-    add("--psf", required=True, help=f"image of a point: such a file, or {shapes}")
+    purpose, more = "Deblur photographs, with error bars.", "sharp.png, report.json, psf.tif, "
+    command = _add_command(commands, "deblur", purpose, "where white is 1", more)
+    command.set_defaults(target_ess=None)
+    add = command.add_argument
+    add("images", nargs="+", metavar="IMAGE", help="PNG, JPEG, TIFF, NPY, NPZ, MATLAB or HDF5 file")
+    shapes = "gaussian[:SD], disc[:RADIUS], box:WIDTH or motion:LENGTH[,DEGREES], in pixels"
+    add("--psf", help=f"image of a point: such a file, or {shapes} (inferred)")
+    curves = "linear, srgb, or a gamma such as 2.2 (as the file states, or inferred)"
+    add("--encoding", type=encoding, metavar="CURVE", help=f"from light to values: {curves}")
     add("--white", type=positive, metavar="V", help="value that is scaled to 1 (by the type)")
+    add("--map-only", action="store_true", help="stop at the MAP estimate, with no error bars")
 
 
 def _add_ct(commands: Any) -> None:

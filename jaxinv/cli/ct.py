@@ -8,7 +8,7 @@ import numpy as np
 
 import jaxinv as ji
 from jaxinv.cli.outputs import check_folder
-from jaxinv.cli.reconstruction import Problem, reconstruct, total_variation_posterior
+from jaxinv.cli.reconstruction import reconstruct, total_variation_posterior
 from jaxinv.readers.headers import check_size
 from jaxinv.readers.scans import (
     RADIAN_SPAN,
@@ -137,5 +137,5 @@ def run(options: argparse.Namespace) -> None:
     )
     bounds = [ji.priors.Positive()] if options.positive else []
     baseline = np.asarray(A.fbp(sinogram, window="hann"))
-    problem = Problem(total_variation_posterior(A, sinogram, options, *bounds), start=baseline)
-    reconstruct([problem], {"Filtered back-projection": baseline}, options)
+    posterior = total_variation_posterior(A, sinogram, options, *bounds)
+    reconstruct(posterior, {"Filtered back-projection": baseline}, options, baseline)

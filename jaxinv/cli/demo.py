@@ -10,7 +10,7 @@ import scipy.ndimage
 
 import jaxinv as ji
 from jaxinv.cli.outputs import check_folder
-from jaxinv.cli.reconstruction import Problem, reconstruct, total_variation_posterior
+from jaxinv.cli.reconstruction import reconstruct, total_variation_posterior
 from jaxinv.readers.psfs import read_psf
 from jaxinv.readers.sources import read_image
 
@@ -35,8 +35,8 @@ def run(options: argparse.Namespace) -> None:
     data = scipy.ndimage.convolve(truth, psf, mode="reflect") + noise
     print(f"Blurred a photograph by {_PSF} and added noise of sd {options.noise}.", flush=True)
     blur = ji.operators.Convolution(psf, truth.shape, boundary="reflect")
-    problem = Problem(total_variation_posterior(blur, data, options))
-    images = reconstruct([problem], {"Original": truth, "Data": data}, options)
+    posterior = total_variation_posterior(blur, data, options)
+    images = reconstruct(posterior, {"Original": truth, "Data": data}, options)
     scores = (
         -10 * np.log10(np.mean((x - truth) ** 2)) for x in (data, images["map"], images["mean"])
     )

@@ -1,8 +1,9 @@
 """The folder that a command fills."""
 
 import contextlib
+import functools
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,16 +16,20 @@ from jaxinv.support import atomic
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-NAMES = ("map.tif", "mean.tif", "std.tif", "lower.tif", "upper.tif", "summary.png")
+ESTIMATES = "map", "mean", "std", "lower", "upper"
+NAMES = (*(f"{name}.tif" for name in ESTIMATES), "summary.png")
+
+Writers = dict[str, Callable[[Path], object]]
+"""By the name of the file that each writes."""
 
 
-def _taken(folder: Path) -> list[str]:
-    return [name for name in NAMES if (folder / name).exists()]
+def _taken(folder: Path, names: Sequence[str]) -> list[str]:
+    return [name for name in names if (folder / name).exists()]
 
 
-def check_folder(folder: Path, overwrite: bool) -> None:
+def check_folder(folder: Path, overwrite: bool, names: Sequence[str] = NAMES) -> None:
     """Refuse now what would fail, or destroy earlier output, once the work is done."""
-    taken = _taken(folder)
+    taken = _taken(folder, names)
     if taken and not overwrite:
         raise FileError(f"{folder / taken[0]} exists. Choose another --out, or add --overwrite.")
     if any((folder / name).is_dir() for name in taken):
@@ -36,27 +41,40 @@ def check_folder(folder: Path, overwrite: bool) -> None:
         raise FileError(f"Cannot write to {folder}: {error.strerror}.") from None
 
 
-def write_outputs(
-    folder: Path, images: Mapping[str, np.ndarray], summary: "Figure", note: str, overwrite: bool
-) -> Path:
-    """Write float32 TIFFs described by `note`, and return where they are.
+def tiffs(images: Mapping[str, np.ndarray], note: str) -> Writers:
+    """In float32, described by `note`."""
+    return {
+        f"{name}.tif": functools.partial(
+            tifffile.imwrite,
+            data=np.asarray(image, np.float32),
+            photometric="rgb" if image.ndim == 3 else "minisblack",
+            description=note.encode(),
+            metadata=None,
+        )
+        for name, image in images.items()
+    }
 
-    Earlier files are replaced only once all the new ones are whole. If another run has filled the
-    folder meanwhile, this one's output goes into a new folder inside it.
+
+def summary(figure: "Figure") -> Writers:
+    return {
+        "summary.png": functools.partial(figure.savefig, format="png", dpi=120, bbox_inches="tight")
+    }
+
+
+def write_outputs(
+    folder: Path, writers: Writers, overwrite: bool, names: Sequence[str] = NAMES
+) -> Path:
+    """Write the files, and return where they are.
+
+    Earlier files are replaced only once all the new ones are whole. If another run has meanwhile
+    put any of `names` into the folder, this one's output goes into a new folder inside it.
     """
     folder.mkdir(parents=True, exist_ok=True)
     with contextlib.ExitStack() as stack:
-        drafts = {name: stack.enter_context(atomic.draft_for(folder / name)) for name in NAMES}
-        for name, image in images.items():
-            tifffile.imwrite(
-                drafts[f"{name}.tif"],
-                np.asarray(image, np.float32),
-                photometric="rgb" if image.ndim == 3 else "minisblack",
-                description=note.encode(),
-                metadata=None,
-            )
-        summary.savefig(drafts["summary.png"], format="png", dpi=120, bbox_inches="tight")
-        if _taken(folder) and not overwrite:
+        drafts = {name: stack.enter_context(atomic.draft_for(folder / name)) for name in writers}
+        for name, write in writers.items():
+            write(drafts[name])
+        if _taken(folder, names) and not overwrite:
             folder = Path(tempfile.mkdtemp(prefix="run-", dir=folder))
         for name, draft in drafts.items():
             atomic.publish(draft, folder / name)

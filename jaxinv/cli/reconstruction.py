@@ -1,32 +1,28 @@
-"""What every command does with its model: both estimates within the time limit, then the files."""
+"""What `ct` and `demo` do with their model: both estimates in the time limit, then the files."""
 
 import argparse
+import contextlib
+import math
 import time
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 import jax
 import numpy as np
 
 import jaxinv as ji
 from jaxinv import plots
-from jaxinv.cli.outputs import write_outputs
+from jaxinv.cli.outputs import ESTIMATES, summary, tiffs, write_outputs
 from jaxinv.results.report import misfit_words
 
 _WRITING_SECONDS = 2.0
 _WRITING_SECONDS_PER_PIXEL = 3e-6
 _LEAST_SECONDS = 1e-3
 _SECONDS_AFTER_INTERRUPT = 10
+_FIRST_SHARE = 0.65
 _SURELY_FITS = 2**21
 _OPTIONS = {"sd": "--noise", "alpha": "--alpha"}
-
-
-class Problem(NamedTuple):
-    posterior: ji.Posterior
-    frame: tuple[slice, ...] = ()
-    """The part of the unknown that is judged and written."""
-    start: Any = None
 
 
 def total_variation_posterior(
@@ -58,27 +54,25 @@ class _Budget:
 
 
 def _estimates(
-    problem: Problem, key: jax.Array, target_ess: float, budget: _Budget, channels_left: int
+    posterior: ji.Posterior, start: Any, options: argparse.Namespace, budget: _Budget
 ) -> tuple[ji.MAPEstimate, ji.CMEstimate]:
-    posterior, frame, start = problem
-    region = np.zeros(posterior.shape, bool)
-    region[frame] = True
-    settings = {"region": region, "target_ess": target_ess, "keep": 0}
-    first = 0.65 / channels_left
-    second = (1 / channels_left - first) / (1 - first)
+    key, settings = (
+        jax.random.key(options.seed % 2**32),
+        {"target_ess": options.target_ess, "keep": 0},
+    )
     # Sampling needs the most memory, so a large image should meet its refusal before other work.
-    if posterior.unknowns or region.size > _SURELY_FITS:
-        cm = budget.spend(first, ji.cm_estimate, posterior, key, x0=start, **settings)
-        medians = {name: summary.quantile(0.5) for name, summary in cm.tracked.items()}
-        return budget.spend(second, ji.map_estimate, posterior.given(medians), x0=cm.mean), cm
-    best = budget.spend(first, ji.map_estimate, posterior, x0=start)
-    return best, budget.spend(second, ji.cm_estimate, posterior, key, x0=best.x, **settings)
+    if posterior.unknowns or math.prod(posterior.shape) > _SURELY_FITS:
+        cm = budget.spend(_FIRST_SHARE, ji.cm_estimate, posterior, key, x0=start, **settings)
+        medians = {name: own.quantile(0.5) for name, own in cm.tracked.items()}
+        return budget.spend(1, ji.map_estimate, posterior.given(medians), x0=cm.mean), cm
+    best = budget.spend(_FIRST_SHARE, ji.map_estimate, posterior, x0=start)
+    return best, budget.spend(1, ji.cm_estimate, posterior, key, x0=best.x, **settings)
 
 
 def _report(best: ji.MAPEstimate, cm: ji.CMEstimate) -> list[str]:
     lines = []
-    for name, summary in cm.tracked.items():
-        low, median, high = summary.quantile([0.025, 0.5, 0.975])
+    for name, own in cm.tracked.items():
+        low, median, high = own.quantile([0.025, 0.5, 0.975])
         doubt = f"95% interval {low:.4g} to {high:.4g}" if cm.converged else "provisional"
         lines.append(f"Inferred {_OPTIONS[name]} {median:.4g} ({doubt}).")
     lines += [
@@ -93,39 +87,42 @@ def _report(best: ji.MAPEstimate, cm: ji.CMEstimate) -> list[str]:
     return [line.replace("`max_seconds`", "--max-seconds") for line in lines]
 
 
+@contextlib.contextmanager
+def without_warnings() -> Iterator[None]:
+    """The report says all that they would."""
+    with warnings.catch_warnings():
+        for category in (ji.ConvergenceWarning, ji.MisfitWarning):
+            warnings.simplefilter("ignore", category)
+        yield
+
+
+def writing_seconds(values: int) -> float:
+    return _WRITING_SECONDS + _WRITING_SECONDS_PER_PIXEL * values
+
+
 def reconstruct(
-    channels: Sequence[Problem], shown: Mapping[str, np.ndarray], options: argparse.Namespace
+    posterior: ji.Posterior,
+    shown: Mapping[str, np.ndarray],
+    options: argparse.Namespace,
+    start: Any = None,
 ) -> dict[str, np.ndarray]:
-    """Solve one grey or three colour channels. `shown` joins the estimates in the summary."""
-    pixels = len(channels) * np.prod(channels[0].posterior.shape)
-    budget = _Budget(options, _WRITING_SECONDS + _WRITING_SECONDS_PER_PIXEL * float(pixels))
+    """`shown` joins the estimates in the summary."""
+    budget = _Budget(options, writing_seconds(math.prod(posterior.shape)))
     if options.max_seconds is None:
         print("Running until converged. Ctrl-C stops early and writes what there is.", flush=True)
-    labels = ["Red: ", "Green: ", "Blue: "] if len(channels) > 1 else [""]
-    key = jax.random.key(options.seed % 2**32)
-    planes, report, converged, fits = [], [], True, True
-    for done, (label, problem) in enumerate(zip(labels, channels, strict=True)):
-        own_key, left = jax.random.fold_in(key, done), len(channels) - done
-        with warnings.catch_warnings():  # the report says all that they would
-            for category in (ji.ConvergenceWarning, ji.MisfitWarning):
-                warnings.simplefilter("ignore", category)
-            best, cm = _estimates(problem, own_key, options.target_ess, budget, left)
-            lines = [label + line for line in _report(best, cm)]
-            found = best.x, cm.mean, cm.std, *cm.interval(0.95)
-        print(*lines, sep="\n", flush=True)
-        report += lines
-        converged &= best.converged and cm.converged
-        fits &= not misfit_words(cm.diagnostics)
-        planes.append([np.asarray(image)[problem.frame] for image in found])
-    stacked = np.stack(planes, axis=-1) if len(planes) > 1 else planes[0]
-    images = dict(zip(("map", "mean", "std", "lower", "upper"), stacked, strict=True))
+    with without_warnings():
+        best, cm = _estimates(posterior, start, options, budget)
+        report, found = "\n".join(_report(best, cm)), (best.x, cm.mean, cm.std, *cm.interval(0.95))
+    print(report, flush=True)
+    converged, fits = best.converged and cm.converged, not misfit_words(cm.diagnostics)
+    images = dict(zip(ESTIMATES, map(np.asarray, found), strict=True))
     estimates = {"MAP": images["map"], "Posterior mean": images["mean"]}
-    width = np.atleast_3d(images["upper"] - images["lower"]).mean(axis=2)
+    width = images["upper"] - images["lower"]
     figure = plots.panels(
         {**shown, **estimates, "Width of the 95% interval": width}, shared=[*shown, *estimates]
     )
     verdict = "Converged" if fits else "Converged, but the model does not fit the data"
     figure.suptitle(verdict if converged else "Not converged: treat these as rough")
-    folder = write_outputs(options.out, images, figure, "\n".join(report), options.overwrite)
+    folder = write_outputs(options.out, tiffs(images, report) | summary(figure), options.overwrite)
     print(f"Wrote {folder} in {time.monotonic() - options.started:.0f} s.")
     return images

@@ -206,7 +206,7 @@ class Term(eqx.Module):
         return self.operator.adjoint(self.curvature * self.operator(x))
 
     def gram_spectrum(self, x: Array, grid: Shape) -> Array:
-        if self.operator.linear:
+        if self.operator.is_monotone:
             return self.operator.gram_spectrum(grid)
         if self.potential.black_box:
             return jnp.sqrt(probed_spectrum(Function(self.gradient, x.shape), x, grid))
@@ -231,6 +231,15 @@ class Shifted(Wrapper):
 
     def apply_adjoint(self, y: Array) -> Array:
         return self.factor * self.unit * self.operator.adjoint(y)
+
+    @property
+    def is_monotone(self) -> bool:
+        return self.linear or (self.operator.is_monotone and not jnp.ndim(self.unit))
+
+    def gram_spectrum(self, grid: Shape) -> Array:
+        if self.linear:
+            return super().gram_spectrum(grid)
+        return (self.factor * self.unit) ** 2 * self.operator.gram_spectrum(grid)
 
     @property
     def complex_output(self) -> bool:

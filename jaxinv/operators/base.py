@@ -174,6 +174,14 @@ class Operator(Pytree):
         return True
 
     @property
+    def is_monotone(self) -> bool:
+        """Whether it is linear but for mild, rising maps of single elements.
+
+        Solvers then trust its `gram_spectrum`, and search for no modes that it might add.
+        """
+        return self.linear
+
+    @property
     def complex_input(self) -> bool:
         """Whether the unknown is complex. A real operator acts on both parts of a complex x."""
         return False

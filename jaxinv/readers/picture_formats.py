@@ -29,18 +29,22 @@ def _upright(image: np.ndarray, orientation: int) -> np.ndarray:
     return image[:, ::-1] if orientation in (2, 3, 6, 7) else image
 
 
-@contextlib.contextmanager
-def open_picture(path: Path) -> Iterator[dict[str, Stored]]:
-    """PNG, JPEG, or another format that Pillow knows."""
+def pillow_picture(path: Path) -> PIL.Image.Image:
     try:
         with warnings.catch_warnings(action="ignore", category=PIL.Image.DecompressionBombWarning):
-            picture = PIL.Image.open(path)
+            return PIL.Image.open(path)
     except PIL.Image.DecompressionBombError:
         raise FileError(f"{path} is above the limit of {MOST_PIXELS:,} pixels. Crop it.") from None
     except PIL.UnidentifiedImageError:
         raise FileError(
             f"{path} is not a whole PNG, JPEG, TIFF, NPY, NPZ, MATLAB or HDF5 file."
         ) from None
+
+
+@contextlib.contextmanager
+def open_picture(path: Path) -> Iterator[dict[str, Stored]]:
+    """PNG, JPEG, or another format that Pillow knows."""
+    picture = pillow_picture(path)
     # A camera's JPEG may carry previews and depth maps, which are not frames.
     count = 1 if picture.format == "MPO" else getattr(picture, "n_frames", 1)
 

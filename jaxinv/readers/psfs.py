@@ -37,7 +37,7 @@ def _motion(length: float, degrees: float = 0) -> np.ndarray:
     return psfs.Motion(length, degrees, shape=_square(length / 2 + 1))
 
 
-_SHAPES: dict[str, Callable[..., np.ndarray]] = {
+SHAPES: dict[str, Callable[..., np.ndarray]] = {
     "gaussian": _gaussian,
     "box": _box,
     "disc": _disc,
@@ -53,12 +53,12 @@ def _named(text: str) -> np.ndarray:
     except ValueError:
         numbers = [math.nan]
     usable = np.isfinite(numbers).all() and numbers[0] > 0
-    if name not in _SHAPES or not usable or len(numbers) > 1 + (name == "motion"):
+    if name not in SHAPES or not usable or len(numbers) > 1 + (name == "motion"):
         raise FileError(f"The PSF {text!r} is neither a file that exists nor one of {_FORMS}.")
-    return _SHAPES[name](*numbers)
+    return SHAPES[name](*numbers)
 
 
-def _trimmed(psf: np.ndarray) -> np.ndarray:
+def trimmed(psf: np.ndarray) -> np.ndarray:
     """Without its margin of zeros, which would add unknowns that no datum sees."""
     window = []
     for length, used in zip(psf.shape[:2], np.nonzero(psf), strict=False):
@@ -88,4 +88,4 @@ def read_psf(source: str | os.PathLike) -> np.ndarray:
             f"The PSF {source} is brightest in its corners. It must be a bright spot in the "
             "middle: invert it, or apply fftshift."
         )
-    return _trimmed(psf / total)
+    return trimmed(psf / total)

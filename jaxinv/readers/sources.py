@@ -11,12 +11,13 @@ import numpy as np
 from jaxinv.readers import named_arrays, picture_formats
 from jaxinv.readers.headers import FileError, Stored, check_size, reading
 
-_ARRAY_FILES = {
+ARRAY_FILES = {
     ".npy": named_arrays.open_npy,
     ".npz": named_arrays.open_npz,
     ".mat": named_arrays.open_matlab,
     **dict.fromkeys([".h5", ".hdf5", ".hdf"], named_arrays.open_hdf5),
 }
+TIFF_SUFFIXES = ".tif", ".tiff"
 _MOST_CHOICES_SHOWN = 12
 
 
@@ -49,8 +50,8 @@ def _as_stack(variable: named_arrays.Variable, slices_last: bool) -> Stored:
 @contextlib.contextmanager
 def _open(path: Path) -> Iterator[dict[str, Stored]]:
     suffix = path.suffix.lower()
-    if suffix in _ARRAY_FILES:
-        with _ARRAY_FILES[suffix](path) as variables:
+    if suffix in ARRAY_FILES:
+        with ARRAY_FILES[suffix](path) as variables:
             yield {
                 name: _as_stack(variable, suffix == ".mat")
                 for name, variable in variables.items()
@@ -58,9 +59,7 @@ def _open(path: Path) -> Iterator[dict[str, Stored]]:
             }
     else:
         opener = (
-            picture_formats.open_tiff
-            if suffix in (".tif", ".tiff")
-            else picture_formats.open_picture
+            picture_formats.open_tiff if suffix in TIFF_SUFFIXES else picture_formats.open_picture
         )
         with opener(path) as images:
             yield images
@@ -136,6 +135,11 @@ def read_image(source: str | os.PathLike, *, white: float | None = None) -> np.m
     Values are divided by `white`: by default 1 for floats, and the type's largest value for
     integers. Pixels that are NaN, infinite or wholly transparent are masked.
     """
+    return read_levels(source, white)[0]
+
+
+def read_levels(source: str | os.PathLike, white: float | None) -> tuple[np.ma.MaskedArray, float]:
+    """What `read_image` gives, and the step between the file's levels: 0 if it holds floats."""
     samples, stated = _read(source)
     white = white or stated
     if white is None and samples.dtype.kind in "iu":
@@ -146,4 +150,4 @@ def read_image(source: str | os.PathLike, *, white: float | None = None) -> np.m
                 f"{source} holds {samples.dtype.name} values up to {samples.max()}, so its scale "
                 "is unclear. Give the value of full brightness, such as --white 255."
             )
-    return _colours(samples, white or 1, source)
+    return _colours(samples, white or 1, source), (samples.dtype.kind != "f") / (white or 1)

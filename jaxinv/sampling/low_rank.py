@@ -107,7 +107,7 @@ class LowRank(Hamiltonian):
         def turned(latent: Array, momentum: Array) -> tuple[Array, Array]:
             return cosine * latent + sine * momentum, cosine * momentum - sine * latent
 
-        def leapfrog(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        def leapfrog(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             latent, momentum = turned(*carry[1:])
             white = basis.shrunk(latent - first, basis.mixing)
             state = start + root.colour(white).reshape(start.shape)
@@ -136,11 +136,11 @@ class LowRank(Hamiltonian):
 
         def attempt(so_far: _Attempts) -> _Attempts:
             level, back, end, first_error, _ = so_far
-            start = (
+            x, p = (
                 jnp.where(back, *pair) for pair in ((end.state, state), (-end.momentum, momentum))
             )
             parts = _SHORTENING**level
-            found = self._proposed(energy, mass, *start, self.step_size / parts, steps * parts)
+            found = self._proposed(energy, mass, x, p, self.step_size / parts, steps * parts)
             works = jnp.abs(found.errors) < _FAILURE + self.allowance
             end = jax.tree.map(lambda kept, new: jnp.where(back, kept, new), end, found)
             end = end._replace(errors=jnp.where(back == works, jnp.inf, end.errors))

@@ -95,7 +95,7 @@ def find_modes(
     energy: Energy, mode: Array, chains: int, rng: np.random.Generator, clock: Clock
 ) -> list[Array]:
     """Rough minima, the best first, of which `mode` is one. Only a convex energy has just one."""
-    if energy.convex:
+    if all(term.potential.convex and term.operator.is_monotone for term in energy.terms):
         return [mode]
     starts = [*natural_starts(energy), *_scattered(energy, mode, rng)]
     modes = [mode, *(rough_minimum(energy, jnp.asarray(x), clock) for x in starts)]

@@ -6,11 +6,11 @@ import PIL.Image
 import pytest
 import scipy.signal
 import tifffile
-from matplotlib.figure import Figure
 
 from jaxinv.cli import main
 from jaxinv.cli.ct import chosen_views
-from jaxinv.cli.outputs import NAMES, write_outputs
+from jaxinv.cli.deblur.results import NAMES as DEBLURRED
+from jaxinv.cli.outputs import NAMES, tiffs, write_outputs
 from tests.operators.ellipses import HEAD, line_integrals, picture
 
 # Of even size and lopsided, so that a flip or a shifted frame shows.
@@ -62,8 +62,8 @@ def test_deblur_restores_each_colour_in_the_frame_of_the_data(folder, capsys):
         assert error(found[name], truth) < 0.6 * error(np.load("colour.npy"), truth)
     assert np.mean((found["lower"] < truth) & (truth < found["upper"])) > 0.9
     assert np.median((found["upper"] - found["lower"]) / found["std"]) == pytest.approx(4, abs=0.4)
-    assert capsys.readouterr().out.count("Converged.") == 6
-    assert sorted(path.name for path in (folder / "out").iterdir()) == sorted(NAMES)
+    assert capsys.readouterr().out.count("Converged.") == 2
+    assert sorted(path.name for path in (folder / "out").iterdir()) == sorted(DEBLURRED)
     PIL.Image.open("out/summary.png").verify()
 
 
@@ -82,7 +82,7 @@ def test_a_run_cut_short_says_so_and_output_is_replaced_only_on_request(folder, 
 
 def test_output_that_appears_during_a_run_is_kept(folder):
     (folder / "map.tif").write_text("precious")
-    written = write_outputs(folder, {n[:-4]: TRUTH for n in NAMES[:-1]}, Figure(), "α", False)
+    written = write_outputs(folder, tiffs({n[:-4]: TRUTH for n in NAMES[:-1]}, "α"), False)
     assert (folder / "map.tif").read_text() == "precious"
     np.testing.assert_allclose(results(written)["map"], TRUTH, 1e-6)
 
@@ -106,15 +106,18 @@ def test_ct_finds_the_centre_and_leaves_out_dead_bins(capsys):
 
 @pytest.mark.slow
 def test_what_is_left_out_is_inferred_and_printed(capsys):
-    assert main(["deblur", "image.npy", "--psf=psf.npy", "--target-ess=10", "--out=out"]) == 0
+    command = "ct sinogram.npy --degrees 0:180 --views 20 --centre 19.3 --size 24 --target-ess 10"
+    np.save(
+        "sinogram.npy", SINOGRAM + 0.3 * np.random.default_rng(0).standard_normal(SINOGRAM.shape)
+    )
+    assert main([*command.split(), "--out=out"]) == 0
     printed = capsys.readouterr().out
     noise, alpha = (float(printed.split(f"--{name} ")[1].split()[0]) for name in ("noise", "alpha"))
-    assert 0.01 < noise < 0.03
+    assert 0.25 < noise < 0.8
     # The posterior has E[α TV(x)] ≈ n, and by convexity the mean varies less than a draw does.
     mean = results()["mean"]
     variation = sum(np.abs(np.diff(mean, axis=axis)).sum() for axis in (0, 1))
     assert 0.3 < alpha * variation / mean.size < 1
-    assert error(results()["map"], TRUTH) < 0.7 * error(np.load("image.npy"), TRUTH)
 
 
 def test_views_are_spread_over_distinct_directions():
@@ -130,6 +133,10 @@ def test_views_are_spread_over_distinct_directions():
         ("deblur absent.png --psf psf.npy", "does not exist"),
         ("deblur text.png --psf psf.npy", "not a whole PNG"),
         ("deblur psf.npy --white 5 --psf image.npy", "larger than the image"),
+        ("deblur image.npy", "to find its blur"),
+        ("deblur image.npy absent.png --psf psf.npy", "does not exist"),
+        ("deblur image.npy ./image.npy --psf psf.npy", "no name of its own"),
+        ("deblur image.npy --psf psf.npy --encoding 0.45", "from 1 to 4"),
         ("deblur image.npy --psf gaussian:1e9", "at most"),
         ("deblur image.npy --psf psf.npy --noise -1", "greater than 0"),
         ("deblur image.npy --psf psf.npy --alpha nan", "finite"),

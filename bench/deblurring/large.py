@@ -1,4 +1,4 @@
-"""The first picture from a 12-megapixel colour JPEG with lamps, defocused by a known disc."""
+"""The first picture from a 12-megapixel colour JPEG with lamps, under a known disc, cut off at 220 s."""
 
 import resource
 import tempfile
@@ -17,7 +17,7 @@ def run(quick):
     scene = np.pad(skimage.data.coffee(), [(0, 2610), (0, 3410), (0, 0)], "symmetric")
     with tempfile.TemporaryDirectory() as folder:
         truth = photograph(path := Path(folder, "large.jpg"), scene, np.asarray(read_psf("disc:5")))
-        found = deblurred(path, "--psf=disc:5", "--map-only")
+        found = deblurred(path, "--psf=disc:5", "--map-only", "--max-seconds=220")
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
         scores = {
             "data, dB": psnr(iio.imread(path) / 255, truth),

@@ -6,6 +6,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.ndimage
 from jax import Array
 
 from jaxinv.camera.encodings import LINEAR, Encoding
@@ -18,8 +19,13 @@ from jaxinv.operators import Convolution, Operator
 from jaxinv.potentials import Square
 from jaxinv.support.checks import Shape, as_real
 
+BALANCE = np.eye(3) + 1 / 3 - YCC[0]
+"""To RGB, from channels whose plain mean is the luma. A Fourier preconditioner is exact for these,
+so a search that stops early has no false colours."""
 _SHOULDER = 0.004
 """Over which clipping sets in, since noise lies between the light and the limit."""
+_HALO_WIDTH = 3.0
+"""In pixels: about half of a JPEG's block."""
 _WRAP = 8
 """Pixels between opposite borders, so that the whitening does not join them."""
 
@@ -55,6 +61,8 @@ class Residuals(Operator):
     """The same, at each frequency of the padded data."""
     encoding: Encoding = eqx.field(static=True)
     input_shape: Shape = eqx.field(static=True)
+    balanced: bool = eqx.field(static=True, default=False)
+    """Whether the scene is given before `BALANCE`."""
 
     @property
     def output_shape(self) -> Shape:
@@ -72,7 +80,10 @@ class Residuals(Operator):
         return self
 
     def apply(self, x: Array) -> Array:
-        light = self.encoding.decode(x[None] if x.ndim == 2 else jnp.moveaxis(x, -1, 0))
+        planes = x[None] if x.ndim == 2 else jnp.moveaxis(x, -1, 0)
+        light = self.encoding.decode(
+            jnp.stack(_mixed(planes, BALANCE)) if self.balanced else planes
+        )
         misses = self.encoding.encode(jax.vmap(Convolution.apply)(self.blur, light)) - self.data
         if self.clipped is not None:
             short = -self.clipped * misses
@@ -95,7 +106,7 @@ class Residuals(Operator):
         rows, columns = grid[:2]
         mirrored = jnp.roll(spectra[:, ::-1, (columns - 1) // 2 : 0 : -1], 1, 1)
         whole = jnp.concatenate([spectra, mirrored], 2)
-        shares = np.abs(np.fft.rfft(YCC)) ** 2 / 3
+        shares = np.abs(np.fft.rfft(YCC @ BALANCE if self.balanced else YCC)) ** 2 / 3
         return jnp.stack(_mixed(whole, shares.T), -1).reshape(rows, columns, 2)
 
 
@@ -136,13 +147,15 @@ class Camera(Likelihood):
         )
         blurs = (Convolution(own, scene, boundary="valid").frozen() for own in psfs)
         seen = ~np.moveaxis(np.atleast_3d(np.ma.getmaskarray(picture)), -1, 0)
-        clipped = None
+        clipped, factors = None, noise.factors(np.asarray(data))
         if clipping is not None:
             clipped = (planes >= clipping[1]).astype(np.float32) - (planes <= clipping[0])
+            near = scipy.ndimage.gaussian_filter(1.0 * (clipped > 0).any(0), _HALO_WIDTH)
+            factors *= 1 + noise.halo * np.minimum(4 * near, 1)
         self.operator = Residuals(
             jax.tree.map(lambda *parts: np.stack(parts), *blurs),
             planes,
-            seen / noise.factors(np.asarray(data)),
+            seen / factors,
             clipped,
             gains := noise.spectra(len(planes)) ** -0.5,
             _spread(gains, _padded(data.shape[:2])),

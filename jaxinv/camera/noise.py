@@ -19,6 +19,8 @@ _FINEST = 0.35
 """In cycles per pixel. A lens leaves little of a scene beyond it."""
 _EDGE_SHARE = 0.5
 """Of the misfit's variance, what follows the local detail. The rest lies everywhere."""
+_HALO = 3.0
+"""Every error in a lamp's blur or compression shows. With less it rings, with more it spreads."""
 _OUTLIER = 8.0
 """In sds of the noise."""
 _MAD = 0.6745
@@ -42,6 +44,8 @@ class Noise:
     usual_detail: float = 1.0
     edge_share: float = 0.0
     """How much of the variance follows the local detail, over the `usual_detail`."""
+    halo: float = 0.0
+    """By what factor, less 1, the sd is greater round what is clipped at white."""
 
     def __post_init__(self) -> None:
         if not 0 < self.sd < np.inf:
@@ -129,7 +133,10 @@ def noise_of(
     fit = fitted(periodogram, periodogram.seen(psf), rounded[0])
     parts = [in_ycc(picture[block])[0] for block in liveliest(picture, 256, 12)]
     # Where the blur leaves every wave, the spectrum cannot tell grain from texture.
-    sd = fit.sd if jpeg else min(fit.sd, float(np.median([grain(part) for part in parts])))
+    # A JPEG has lost its finest grain.
+    coarse = (p[:-1:2, :-1:2] + p[1::2, :-1:2] + p[:-1:2, 1::2] + p[1::2, 1::2] for p in parts)
+    sizes = [grain(part) / 2 for part in coarse] if jpeg else list(map(grain, parts))
+    sd = min(fit.sd, float(np.median(sizes)))
     sd = max(sd / (np.linalg.norm(YCC[0]) if picture.ndim == 3 else 1), step / 12**0.5, 1e-4)
     white = Noise(sd).spectra(len(powers))
     powers, misfit = np.maximum(powers - white, 0), float(np.clip(fit.misfit, *misfits))
@@ -144,7 +151,7 @@ def noise_of(
     white_share = white[0, 0] / total / (1 - edge_share)
     by_brightness = np.sqrt(1 + white_share * (_by_brightness(parts) ** 2 - 1))
     detail = float(np.mean([_detail(part) for part in parts])) or 1.0
-    return Noise(sd, misfit, wrong + rounded, by_brightness, detail, edge_share)
+    return Noise(sd, misfit, wrong + rounded, by_brightness, detail, edge_share, _HALO)
 
 
 def find_outliers(picture: Any) -> np.ndarray:

@@ -1,13 +1,13 @@
 """A quick first picture: the MAP estimate under a cheap, smooth relative of total variation."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxinv.autoregression.colours import OpponentDifferences, is_colour
-from jaxinv.camera.likelihood import Camera
+from jaxinv.camera.likelihood import BALANCE, Camera
 from jaxinv.energy.evaluation import value
 from jaxinv.energy.terms import Term
 from jaxinv.model.posterior import Posterior
@@ -17,6 +17,7 @@ from jaxinv.potentials import Potential
 from jaxinv.priors import Prior
 from jaxinv.support.checks import Shape
 from jaxinv.support.clock import Clock
+from jaxinv.support.pytree import replaced
 
 _ALPHA, _ROUNDING = 20.0, 0.2
 """The weight of the variation, and the step in its units below which it is quadratic."""
@@ -56,11 +57,19 @@ class Preview(NamedTuple):
     converged: bool
 
 
-def preview(camera: Camera, iterations: int = 400, clock: Clock | None = None) -> Preview:
+def preview(
+    camera: Camera, iterations: int = 400, *, x0: Any = None, clock: Clock | None = None
+) -> Preview:
     """The scene's MAP estimate under rounded total variation, after at most so many iterations."""
-    model, clock = Posterior(camera, RoundedVariation()).standardised(), clock or Clock()
-    for found in quasi_newton_iterates(model.typical, model.to_z(camera.start), clock):
+    start, clock = camera.start if x0 is None else np.asarray(x0), clock or Clock()
+    if in_colour := is_colour(start.shape):
+        camera = replaced(camera, operator=replaced(camera.operator, balanced=True))
+        start = start @ np.linalg.inv(BALANCE).T
+    model = Posterior(camera, RoundedVariation()).standardised()
+    for found in quasi_newton_iterates(model.typical, model.to_z(start), clock):
         converged = found.error <= _TOLERANCE * found.x.size and not clock.expired
         if converged or found.iterations >= iterations or clock.expired:
             break
-    return Preview(model.to_x(found.x), value(model.typical, found.x), found.iterations, converged)
+    x = np.asarray(model.to_x(found.x))
+    x = x @ BALANCE.T if in_colour else x
+    return Preview(x, value(model.typical, found.x), found.iterations, converged)

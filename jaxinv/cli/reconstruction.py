@@ -96,10 +96,6 @@ def without_warnings() -> Iterator[None]:
         yield
 
 
-def writing_seconds(values: int) -> float:
-    return _WRITING_SECONDS + _WRITING_SECONDS_PER_PIXEL * values
-
-
 def reconstruct(
     posterior: ji.Posterior,
     shown: Mapping[str, np.ndarray],
@@ -107,7 +103,9 @@ def reconstruct(
     start: Any = None,
 ) -> dict[str, np.ndarray]:
     """`shown` joins the estimates in the summary."""
-    budget = _Budget(options, writing_seconds(math.prod(posterior.shape)))
+    budget = _Budget(
+        options, _WRITING_SECONDS + _WRITING_SECONDS_PER_PIXEL * math.prod(posterior.shape)
+    )
     if options.max_seconds is None:
         print("Running until converged. Ctrl-C stops early and writes what there is.", flush=True)
     with without_warnings():

@@ -12,11 +12,13 @@ from jaxinv.cli.deblur.progress import Progress
 from jaxinv.cli.deblur.results import NAMES, Results
 from jaxinv.cli.deblur.stages import Restoration
 from jaxinv.cli.outputs import check_folder
-from jaxinv.cli.reconstruction import without_warnings, writing_seconds
+from jaxinv.cli.reconstruction import without_warnings
 from jaxinv.readers.sources import split_source
 from jaxinv.storage.records import digest
 from jaxinv.support.clock import Clock
 
+_WRITING = 2.0, 3e-7
+"""Seconds, and seconds for each value."""
 _FIRST_SHARE = 0.7
 """Of a time limit, the most for the first picture. It gains the most."""
 
@@ -71,7 +73,7 @@ def run(options: argparse.Namespace) -> None:
             results = Results(shot, folder, options.overwrite or resumed)
             with (
                 clock.share(1 / (len(folders) - number)),
-                clock.reserving(writing_seconds(shot.picture.size)),
+                clock.reserving(_WRITING[0] + _WRITING[1] * shot.picture.size),
             ):
                 _deblur(shot, results, own, options, clock)
             results.write(finished=not clock.interrupted)

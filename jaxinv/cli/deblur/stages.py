@@ -20,12 +20,13 @@ from jaxinv.results.report import misfit_words
 from jaxinv.sampling.verdict import TRUSTED_ESS
 from jaxinv.support.clock import Clock
 
-_PREVIEW_WORK, _PREVIEW_ITERATIONS = 6e8, (16, 100)
-"""Values times iterations: about two minutes on two cores."""
+_FIRST_WORK, _ITERATIONS = 3.6e8, (10, 100)
+"""Values times iterations for the first picture: under two minutes on two cores."""
 _LARGEST_MODE = 2**21
-"""In values. Beyond it the learned prior's MAP would only delay the mean, which is better."""
+"""In values. Beyond it the learned prior's MAP would take hours, so the cheap one's is finished."""
 _LEARNED_TOLERANCE = 3e-3
 """The picture changes by under 0.05 dB after it."""
+_CHEAP = "rounded total variation"
 _USUAL_ESS = 100
 _OVERTAKING_ESS = 12
 """With fewer effective draws, the mean's own noise outweighs its gain on the MAP estimate."""
@@ -104,22 +105,21 @@ class Restoration:
         self.results.report[stage] = {"converged": not failures, "message": message} | facts
         return self.results.report[stage]
 
+    def _cheaply(self, patch: Patch, iterations: int, x0: Any = None) -> Found:
+        found = preview(self.model.camera(patch.window), iterations, x0=x0, clock=self.clock)
+        message = f"Not converged: it stopped after {found.iterations} iterations."
+        return {"map": np.float32(found.x), "converged": found.converged, "message": message}
+
     def first_picture(self) -> None:
-        iterations = int(np.clip(_PREVIEW_WORK / self.model.picture.size, *_PREVIEW_ITERATIONS))
+        iterations = int(np.clip(_FIRST_WORK / self.model.picture.size, *_ITERATIONS))
 
         def solve(_: int, patch: Patch, channel: tuple) -> Found:
-            found = preview(self.model.camera(patch.window), iterations, self.clock)
-            message = f"Not converged: it stopped after {found.iterations} iterations."
-            return {
-                "map": np.asarray(found.x, np.float32),
-                "converged": found.converged,
-                "message": message,
-            }
+            return self._cheaply(patch, iterations)
 
         results = self.results
         results.images |= {name: self.model.picture.filled(0).copy() for name in ("map", "sharp")}
         pieces = list(self._each("preview", [(patch, ()) for patch in self.patches], solve))
-        self._verdict("map", pieces, len(self.patches), prior="rounded total variation")
+        self._verdict("map", pieces, len(self.patches), prior=_CHEAP)
         results.report |= {"sharp": "map", "verdict": "A first picture, under a cheap prior"}
         results.write()
         seconds = time.monotonic() - results.started
@@ -136,11 +136,14 @@ class Restoration:
         ][..., *channel]
 
     def mode(self) -> None:
-        learned = self.model.alpha is None
-        if self.clock.interrupted or (learned and self.model.picture.size > _LARGEST_MODE):
+        if self.clock.interrupted:
             return
+        learned = self.model.alpha is None
+        prior = _CHEAP if learned and self.model.picture.size > _LARGEST_MODE else self.prior
 
         def solve(number: int, patch: Patch, channel: tuple) -> Found:
+            if prior == _CHEAP:
+                return self._cheaply(patch, _ITERATIONS[1], self._start(number, channel))
             best = ji.map_estimate(
                 self.model.posterior((*patch.window, *channel)),
                 x0=self._start(number, channel),
@@ -154,10 +157,10 @@ class Restoration:
             }
 
         verdict = self._verdict(
-            "map", list(self._each("map", self.pieces, solve)), len(self.pieces), prior=self.prior
+            "map", list(self._each("map", self.pieces, solve)), len(self.pieces), prior=prior
         )
         self.results.say(
-            f"MAP, under {self.prior}. {verdict['message']}",
+            f"MAP, under {prior}. {verdict['message']}",
             verdict=f"MAP estimate. {verdict['message'].split(':')[0]}",
         )
         self.results.write()

@@ -1,4 +1,4 @@
-"""The first picture from a 12-megapixel colour JPEG with lamps, under a known disc, cut off at 220 s."""
+"""The first picture from a 12-megapixel colour JPEG under a known disc, cut off at 220 s."""
 
 import resource
 import tempfile

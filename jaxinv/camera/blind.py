@@ -28,7 +28,7 @@ class Blur(NamedTuple):
 
 _NONE = Blur(np.ones((1, 1)), "none", 0)
 _MISFIT = 0.4
-"""In pixels. With it, intervals cover about as often as with the true PSF."""
+"""In pixels. The spectrum would understate the error of a kernel that was fitted to it."""
 
 
 def _nearest(shape: str, kernel: np.ndarray) -> Blur:

@@ -21,6 +21,8 @@ _USUAL_PEAKS = 0.1, 2.0
 """Outside these, 1 is not the picture's white."""
 _JPEG_WHITE = 0.98
 """Compression scatters clipped values down to here."""
+_JPEG_MISFIT = 0.5
+"""Its rounding already hides much of an inferred PSF's error. With all of it, skin looks waxy."""
 _SPREAD_OUT = 0.2
 """Under a PSF with a lower peak, no point of the scene looks like a hot pixel."""
 _SMALLEST = 8
@@ -146,7 +148,10 @@ def fitted_model(shot: Shot, options: argparse.Namespace, results: "Results") ->
         "step": shot.step / shot.unit,
         "jpeg": shot.colour.jpeg,
     }
-    encoding, origin = stated or (camera.LINEAR, "chosen by the data")
+    encoding, origin = stated or (
+        camera.LINEAR,
+        "chosen by the data" if shot.unit == 1 else "assumed",
+    )
 
     def blur(encoding: camera.Encoding) -> camera.Blur:
         if psf is not None:
@@ -181,8 +186,9 @@ def fitted_model(shot: Shot, options: argparse.Namespace, results: "Results") ->
     if options.noise:
         own = camera.Noise(options.noise / shot.unit)
     else:
+        least = found.misfit * (_JPEG_MISFIT if shot.colour.jpeg else 1)
         own = camera.estimate_noise(
-            values, found.psf, encoding=encoding, least_misfit=found.misfit, **file
+            values, found.psf, encoding=encoding, least_misfit=least, **file
         )
     numbers = {
         "noise": own.level * shot.unit,

@@ -30,9 +30,8 @@ class Colour(NamedTuple):
 
     def profile_curve(self) -> np.ndarray | None:
         """The light at evenly spaced greys, if the profile can be read."""
-        ramp = np.linspace(0, 1, 64, dtype=np.float32)[None, :, None].repeat(
-            3 if self.is_rgb else 1, 2
-        )
+        ramp: Any = np.linspace(0, 1, 64, dtype=np.float32)[None].repeat(2, 0)
+        ramp = np.dstack([ramp] * 3) if self.is_rgb else ramp
         spaces: Any = {"colorspace": "rgb" if self.is_rgb else "gray", "outcolorspace": "xyz"}
         try:
             xyz = imagecodecs.cms_transform(

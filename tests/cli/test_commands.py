@@ -51,6 +51,7 @@ def test_help_needs_no_jax():
     assert "argparse" in imported and not imported & {"jax", "numpy", "matplotlib"}
 
 
+@pytest.mark.slow
 def test_deblur_restores_each_colour_in_the_frame_of_the_data(folder, capsys):
     np.save("colour.npy", np.dstack([blurred(s) for s in (SCENE, 1 - SCENE, SCENE / 2)]))
     truth = np.dstack([TRUTH, 1 - TRUTH, TRUTH / 2])

@@ -60,6 +60,8 @@ def test_a_png_keeps_its_depth_and_what_it_states_of_colour(depth, colour):
 def test_profiles_and_quantisation_are_read():
     tifffile.imwrite("a.tif", taken(SCENE), iccprofile=PROFILE)
     assert camera.Encoding.nearest(read_colour("a.tif").profile_curve()) == camera.SRGB
+    grey = Colour(imagecodecs.cms_profile("gray", gamma=1.8)).profile_curve()
+    np.testing.assert_allclose(grey, np.linspace(0, 1, 64) ** 1.8, atol=2e-3)
     assert Colour(PROFILE[:200]).profile_curve() is None
     PIL.Image.fromarray(taken(SCENE)).save("a.jpg", qtables=[[3] * 64, [7] * 64], subsampling=2)
     found = [(255 * steps[2, 5], shrink) for steps, shrink in read_colour("a.jpg").jpeg]

@@ -255,10 +255,10 @@ class Restoration:
         )
         if not verdict["converged"]:
             self.results.say(
-                f"{trusted:.1%} of the pixels have {TRUSTED_ESS} effective draws or more. At the "
-                "rest the mean is rough, and the intervals may be too narrow. With --target-ess "
-                "and no time limit, it goes on until it converges.",
-                verdict=f"Not converged: {1 - trusted:.1%} of the pixels have too few draws",
+                "Where draws are few, the mean is rough and the intervals may be too narrow: "
+                f"{1 - trusted:.1%} of the pixels have under {TRUSTED_ESS}. With --target-ess and "
+                "no time limit, it goes on until it converges.",
+                verdict=f"Not converged: the median pixel has {ess:.0f} effective draws",
             )
         if misfit:
             self.results.say(misfit)
